@@ -34,7 +34,7 @@ pub fn nested<'a>(printed: &'a [u8], _: &'a mut Vec<u8>) -> Option<Value<'a>> {
 }
 
 pub fn boolean<'a>(printed: &'a [u8], _: &'a mut Vec<u8>) -> Option<Value<'a>> {
-    Some(Value::Bool(!matches!(printed, b"f" | b"0")))
+    Some(Value::boolean(!matches!(printed, b"f" | b"0")))
 }
 
 pub fn float<'a, F>(printed: &'a [u8], out: &'a mut Vec<u8>) -> Option<Value<'a>>

@@ -64,7 +64,7 @@ pub struct Books<'a> {
 }
 
 impl Books<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn book(&mut self, op: Op, stamp: &Stamp, arrival: Arrival) -> Booked {
         let is_read = matches!(stamp.timing, Timing::InitialRead | Timing::Pull);
         let booked = if is_read { self.book_read(op, stamp, arrival) } else { self.book_change(op, stamp, arrival) };
@@ -98,7 +98,7 @@ impl Books<'_> {
         Booked { rereads: rereads.filter(|_| booked.superseded.is_none()), ..booked }
     }
 
-    #[inline]
+    #[inline(always)]
     fn book_change(&mut self, op: Op, stamp: &Stamp, arrival: Arrival) -> Booked {
         let clock_time = self.clock.map(|clock| clock.ts);
         // In an hour that the zone repeats, a time well behind the clock is in the second round.
@@ -168,7 +168,7 @@ impl Books<'_> {
     }
 
     /// Moves a change past the loads that lack it, and past the answers that have been called complete.
-    #[inline]
+    #[inline(always)]
     fn settle(&self, seq: Seq, mut ts: SourceTime, change: Whereabouts) -> Booked {
         let (loads, mut superseded) = (&self.schema.loads, None);
         let near = loads[loads.partition_point(|load| load.cut.is_long_before(change.time))..].iter();

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+    ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Schema;
 use hashbrown::HashMap;
@@ -101,21 +102,19 @@ impl TableWriter {
             booked.kept.iter_mut().zip(spared.values()).for_each(|(kept, is_spared)| *kept &= is_spared);
         }
         let before = self.buffered_bytes();
-        let days: Vec<_> =
-            booked.ts.iter().zip(&booked.kept).map(|(&ts, kept)| kept.then(|| SourceTime(ts).day())).collect();
-        let mut distinct: Vec<_> = days.iter().flatten().copied().collect();
-        distinct.dedup();
-        distinct.sort_unstable();
-        distinct.dedup();
-        if distinct.is_empty() {
+        let (mut left, mut days) = (BooleanBuffer::from(&booked.kept[..]), Vec::new());
+        while let Some(row) = left.set_indices().next() {
+            let day = SourceTime(booked.ts[row]).day();
+            let own = &left & &BooleanBuffer::collect_bool(left.len(), |row| SourceTime(booked.ts[row]).day() == day);
+            left = &left ^ &own;
+            days.push((day, own));
+        }
+        if days.is_empty() {
             return Ok(0);
         }
         let batch = self.batch(group, booked, inputs)?;
-        for day in distinct {
-            let rows = filter_record_batch(
-                &batch,
-                &BooleanArray::from(days.iter().map(|&own| own == Some(day)).collect::<Vec<_>>()),
-            )?;
+        for (day, own) in days {
+            let rows = filter_record_batch(&batch, &own.into())?;
             let buffered = self.days.entry(day).or_default();
             buffered.bytes += decoded_bytes(&rows) + 256 * rows.num_columns();
             buffered.batches.push(rows);

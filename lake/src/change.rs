@@ -76,6 +76,7 @@ impl Op {
         }
     }
 
+    #[inline]
     pub fn from_stored(text: &str) -> Self {
         match text.as_bytes().first() {
             Some(b'r') => Self::Read,

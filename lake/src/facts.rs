@@ -77,10 +77,15 @@ impl ChangeFacts {
         let marks = batch.column_by_name(UNCHANGED).filter(|marks| marks.null_count() < marks.len());
         let mut facts =
             Self { rows: batch.num_rows() as u64, decoded_bytes: decoded_bytes(batch) as u64, ..Self::default() };
+        let (mut first, mut last) = (0, 0);
         for row in 0..batch.num_rows() {
-            let (op, ts, seq) = (order.op(row), order.ts(row), order.seq(row));
+            let (op, ts) = (order.op(row), order.ts(row));
             (facts.min_ts, facts.max_ts) = (facts.min_ts.min(ts), facts.max_ts.max(ts));
-            (facts.min_seq, facts.max_seq) = (facts.min_seq.min(seq), facts.max_seq.max(seq));
+            if order.outranks(row, &order, last) {
+                last = row;
+            } else if order.outranks(first, &order, row) {
+                first = row;
+            }
             facts.truncates += u64::from(op == Op::Truncate);
             facts.deletes += u64::from(op == Op::Delete);
             facts.updates += u64::from(op == Op::Update);
@@ -89,6 +94,9 @@ impl ChangeFacts {
                 facts.marked += 1;
                 facts.marked_inserts += u64::from(op == Op::Insert);
             }
+        }
+        if batch.num_rows() > 0 {
+            (facts.min_seq, facts.max_seq) = (order.seq(first), order.seq(last));
         }
         if let Some(source_times) = batch.column_by_name(SOURCE_TS) {
             let times = source_times.as_primitive::<TimestampMicrosecondType>().iter().zip(order.ts);

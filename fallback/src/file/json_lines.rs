@@ -62,7 +62,7 @@ pub fn read(input: impl BufRead, names: &[String], take: &mut dyn FnMut(Cells) -
         for value in values {
             let written = match value {
                 Value::Absent | Value::Null => Written::Null,
-                Value::Number(_) | Value::Bool(_) => Written::Loosely,
+                Value::Number(_) | Value::True | Value::False => Written::Loosely,
                 _ => Written::AsString,
             };
             cells.push(value.text(&mut scratch)?, written);

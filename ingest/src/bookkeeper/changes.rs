@@ -105,73 +105,102 @@ impl Bookkeeper {
         result
     }
 
+    /// Makes an [`Arrival`] of each message in a partition.
     #[inline]
-    pub(super) fn arrival(&self, place: Place) -> Arrival {
-        let (partition, received) = (place.partition(), place.message().received);
-        match self.file {
-            // Each file's lines are numbered on from the last one's.
-            Some(_) => Arrival {
-                partition,
-                offset: self.progress.partitions[partition].next_offset + place.offset(),
-                received,
-                horizon: place.now.plus(FILE_SLACK),
-            },
-            None => Arrival {
-                partition,
-                offset: place.offset(),
-                received,
-                horizon: received.unwrap_or(place.now).plus(BROKER_SLACK),
-            },
+    pub(super) fn arrivals(&self, partition: usize) -> impl Fn(Place) -> Arrival + use<> {
+        // Each file's lines are numbered on from the last one's.
+        let first_line = self.file.as_ref().map(|_| self.progress.partitions[partition].next_offset);
+        move |place| {
+            let received = place.message().received;
+            let horizon = match first_line {
+                Some(_) => place.now.plus(FILE_SLACK),
+                None => received.unwrap_or(place.now).plus(BROKER_SLACK),
+            };
+            Arrival { partition, offset: first_line.unwrap_or(0) + place.offset(), received, horizon }
         }
     }
 
-    /// Gives an event its place and time, and notes that its table comes by this way.
-    #[inline]
-    pub(super) fn date(&mut self, place: Place, op: Op, stamp: &Stamp, destination: &mut Destination) -> Booked {
-        let (partition, arrival) = (place.partition(), self.arrival(place));
-        let booked = self.with_books(destination, partition, |books| books.book(op, stamp, arrival));
-        let is_first = destination.partition.replace(partition) != Some(partition);
-        if let Some(file) = &mut self.file {
-            file.latest = file.latest.max(Some(booked.ts));
-            file.tables.extend(is_first.then(|| destination.name.clone()));
-        } else if is_first && let Some(table) = self.progress.tables.get_mut(&destination.name) {
-            let PartitionProgress { topic, partition, .. } = &self.progress.partitions[partition];
+    /// Gives an event that is no row its place and time.
+    pub(super) fn date(&mut self, place: Place, stamp: Stamp, destination: &mut Destination) -> Booked {
+        let arrival = self.arrivals(place.partition())(place);
+        let booked = self.with_books(destination, place.partition(), |books| books.book(Op::Truncate, &stamp, arrival));
+        self.note_route(place, &stamp, destination);
+        self.note_booked(place, &booked, destination);
+        booked
+    }
+
+    /// Notes that a table comes by this way.
+    fn note_route(&mut self, place: Place, stamp: &Stamp, destination: &mut Destination) {
+        if destination.partition.replace(place.partition()) == Some(place.partition()) {
+        } else if let Some(file) = &mut self.file {
+            file.tables.insert(destination.name.clone());
+        } else if let Some(table) = self.progress.tables.get_mut(&destination.name) {
+            let PartitionProgress { topic, partition, .. } = &self.progress.partitions[place.partition()];
             table.topics.insert(topic.clone());
             for gap in self.progress.gaps.iter_mut().filter(|gap| gap.awaits == Some(*partition) && gap.topic == *topic)
             {
                 (gap.until, gap.awaits) = (gap.until.min(stamp.time.or(gap.until)), None);
             }
         }
-        if let Some(ended) = booked.rereads.filter(|_| self.file.is_none()) {
-            let reason = "the connector read the table afresh, and nothing shows which rows had been deleted by then";
-            self.table_gap(place, destination, reason, Some(ended));
-        }
-        booked
     }
 
     #[inline]
-    pub(super) fn change(
+    fn note_booked(&mut self, place: Place, booked: &Booked, destination: &mut Destination) {
+        if let Some(file) = &mut self.file {
+            file.latest = file.latest.max(Some(booked.ts));
+        } else if let Some(ended) = booked.rereads {
+            let reason = "the connector read the table afresh, and nothing shows which rows had been deleted by then";
+            self.table_gap(place, destination, reason, Some(ended));
+        }
+    }
+
+    /// Books changes that follow each other in one partition and have one timing, so that their books are found once.
+    pub(super) fn changes<'a>(
         &mut self,
-        place: Place,
+        changes: impl Iterator<Item = (Place<'a>, &'a Change)> + Clone,
         group: &Group,
-        change: &Change,
         destination: &mut Destination,
         sighted: &mut Vec<Sighted>,
     ) -> Result<()> {
-        let (partition, offset) = (place.partition(), place.offset());
+        let Some((start, first)) = changes.clone().next() else { return Ok(()) };
+        let partition = start.partition();
         if self.held.contains_key(&partition) {
-            let is_replay = self.with_books(destination, partition, |books| books.is_repeat(change.op, &change.stamp));
+            let is_replay = self.with_books(destination, partition, |books| books.is_repeat(first.op, &first.stamp));
             self.release(partition, is_replay)?;
         }
-        self.note_key(place, change.op);
-        let booked = self.date(place, change.op, &change.stamp, destination);
+        let (arrival, mut all_booked) = (self.arrivals(partition), std::mem::take(&mut self.booked));
+        self.with_books(destination, partition, |books| {
+            changes.clone().for_each(|(place, change)| all_booked.push(books.book(change.op, &change.stamp, arrival(place))))
+        });
+        self.note_route(start, &first.stamp, destination);
+        for ((place, change), booked) in changes.zip(&all_booked) {
+            self.note_key(place, change.op);
+            self.note_booked(place, booked, destination);
+            self.store(place, change, booked, group, destination, sighted);
+        }
+        all_booked.clear();
+        self.booked = all_booked;
+        Ok(())
+    }
+
+    #[inline]
+    fn store(
+        &mut self,
+        place: Place,
+        change: &Change,
+        booked: &Booked,
+        group: &Group,
+        destination: &mut Destination,
+        sighted: &mut Vec<Sighted>,
+    ) {
+        let (partition, offset) = (place.partition(), place.offset());
         self.progress.counts.changes += u64::from(change.op != Op::Before);
         self.progress.counts.late += u64::from(booked.late);
         let writer = &mut self.tables.writers[destination.writer];
         if !writer.offsets.admit(partition, &self.inputs[partition], offset, |id| writer.table.log().offset(id)) {
-            return Ok(());
+            return;
         }
-        destination.rows.set(change, &booked, partition, offset);
+        destination.rows.set(change, booked, partition, offset);
         // Tools that send no positions also leave columns out, and so do shards that are altered later than the rest.
         let whole = group.layout.omitted == Omitted::Dropped
             && change.stamp.position.is_some()
@@ -192,6 +221,5 @@ impl Bookkeeper {
             sighted.push(Sighted { writer: destination.writer, whole, columns: columns.clone(), seq, ts });
             writer.learned.sight(Sighting { seq, ts, columns: columns.clone(), whole });
         }
-        Ok(())
     }
 }

@@ -23,7 +23,7 @@ impl Bookkeeper {
     ) {
         self.progress.counts.notices += 1;
         skipped.into_iter().for_each(|op| self.note_key(place, op));
-        let Some(time) = time.filter(|&time| time <= self.arrival(place).horizon) else { return };
+        let Some(time) = time.filter(|&time| time <= self.arrivals(place.partition())(place).horizon) else { return };
         if !self.progress.producers.contains_key(producer.unwrap_or_default()) {
             self.progress.producers.insert(producer.unwrap_or_default().into(), Default::default());
         }
@@ -60,7 +60,7 @@ impl Bookkeeper {
             Fact::Created => {
                 let created = InitialRead {
                     position: [0, 0],
-                    ended: self.date(place, Op::Truncate, &stamp, destination).ts,
+                    ended: self.date(place, stamp, destination).ts,
                     dated: true,
                 };
                 self.with_books(destination, place.partition(), |books| {
@@ -68,7 +68,7 @@ impl Bookkeeper {
                 });
             }
             Fact::Altered(alterations) => {
-                let booked = self.date(place, Op::Truncate, &stamp, destination);
+                let booked = self.date(place, stamp, destination);
                 for what in alterations {
                     // The other shards are altered at other times, which one place can't stand for.
                     let what = match what.clone() {

@@ -13,6 +13,7 @@ use lakewind_lake::dead_letters::DeadLetter;
 use lakewind_lake::progress::{Progress, TableProgress};
 use lakewind_lake::{Error, Lake, Result, SourceTime, TableName};
 
+use crate::booking::Booked;
 use crate::chunk::Message;
 use crate::decode::rows::{Decoded, Event};
 use crate::formats::{Decoder, recognise};
@@ -21,6 +22,9 @@ use crate::offsets::Input;
 use crate::tables::Tables;
 use crate::{Chunk, Settings};
 use tombstones::HeldTombstones;
+
+/// So few that they stay in the nearest cache.
+const BOOKED_AT_ONCE: usize = 64;
 
 /// The file being read, if the source is files.
 #[derive(Default)]
@@ -47,6 +51,8 @@ pub struct Bookkeeper {
     evidence: Evidence,
     held: BTreeMap<usize, HeldTombstones>,
     decoder: Decoder,
+    /// Empty between uses.
+    booked: Vec<Booked>,
 }
 
 /// A message in its chunk.
@@ -96,6 +102,7 @@ impl Bookkeeper {
             source: source.into(),
             evidence,
             held: BTreeMap::new(),
+            booked: Vec::new(),
         })
     }
 
@@ -125,8 +132,14 @@ impl Bookkeeper {
         let mut sighted = Vec::new();
         let mut refused = None;
         let is_understood = events.iter().any(|(_, event)| matches!(event, Event::Change(_)));
-        for (index, event) in &events {
-            let place = Place { chunk, index: *index, base, now };
+        let place_of = |index: usize| Place { chunk, index, base, now };
+        let are_alike = |(a, left): &(usize, Event), (b, right): &(usize, Event)| {
+            matches!((left, right), (Event::Change(left), Event::Change(right))
+                if left.group == right.group && left.stamp.timing == right.stamp.timing)
+                && place_of(*a).partition() == place_of(*b).partition()
+        };
+        for alike in events.chunk_by(are_alike).flat_map(|alike| alike.chunks(BOOKED_AT_ONCE)) {
+            let (place, event) = (place_of(alike[0].0), &alike[0].1);
             let group = match event {
                 Event::Change(change) => change.group,
                 Event::Fact { group, .. } => *group,
@@ -152,14 +165,19 @@ impl Bookkeeper {
                 }
             };
             match (&mut destinations[group], event) {
-                (Ok(destination), Event::Change(change)) => {
-                    self.change(place, &groups[group], change, destination, &mut sighted)?
+                (Ok(destination), Event::Change(_)) => {
+                    let changes = alike.iter().filter_map(|(index, event)| match event {
+                        Event::Change(change) => Some((place_of(*index), change)),
+                        _ => None,
+                    });
+                    self.changes(changes, &groups[group], destination, &mut sighted)?
                 }
                 (Ok(destination), Event::Fact { stamp, fact, .. }) => {
                     self.fact(place, &groups[group].layout, *stamp, fact, destination)?
                 }
-                (Err((reason, table)), _) if refused.replace(index) != Some(index) => {
-                    self.refuse(place, reason, table.clone())?
+                (Err((reason, table)), _) => {
+                    let mut messages = alike.iter().map(|(index, _)| *index).filter(|&index| refused.replace(index) != Some(index));
+                    messages.try_for_each(|index| self.refuse(place_of(index), reason, table.clone()))?
                 }
                 _ => {}
             }

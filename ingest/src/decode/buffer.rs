@@ -1,5 +1,6 @@
 //! One column's values on their way to Arrow.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::*;
@@ -28,7 +29,7 @@ enum Data {
 struct Buffer {
     kind: ColumnType,
     data: Data,
-    nulls: NullBufferBuilder,
+    skipped: Vec<Range<usize>>,
     rows: usize,
 }
 
@@ -42,11 +43,30 @@ impl Buffer {
             ColumnType::List(element) => Data::List(vec![0], Box::new(Self::new((**element).clone()))),
             _ => Data::Int(Vec::new()),
         };
-        Self { kind, data, nulls: NullBufferBuilder::new(0), rows: 0 }
+        Self { kind, data, skipped: Vec::new(), rows: 0 }
     }
 
+    /// Makes room for `times` as many values as it has.
+    fn reserve(&mut self, times: usize) {
+        fn grow<T>(values: &mut Vec<T>, times: usize) {
+            values.reserve_exact(values.len() * times);
+        }
+        match &mut self.data {
+            Data::Bool(values) => grow(values, times),
+            Data::Int(values) => grow(values, times),
+            Data::Float(values) => grow(values, times),
+            Data::Decimal(values) => grow(values, times),
+            Data::Bytes(offsets, bytes) => {
+                grow(offsets, times);
+                grow(bytes, times);
+            }
+            Data::List(..) => {}
+        }
+    }
+
+    #[inline(never)]
     fn pad(&mut self, rows: usize) {
-        self.nulls.append_n_nulls(rows - self.rows);
+        self.skipped.push(self.rows..rows);
         self.rows = rows;
         match &mut self.data {
             Data::Bool(values) => values.resize(rows, false),
@@ -62,7 +82,6 @@ impl Buffer {
         if self.rows < row {
             self.pad(row);
         }
-        self.nulls.append_non_null();
         self.rows += 1;
         &mut self.data
     }
@@ -105,7 +124,13 @@ impl Buffer {
         if self.rows < rows {
             self.pad(rows);
         }
-        let nulls = self.nulls.finish();
+        let mut nulls = NullBufferBuilder::new(rows);
+        for skipped in self.skipped {
+            nulls.append_n_non_nulls(skipped.start - nulls.len());
+            nulls.append_n_nulls(skipped.len());
+        }
+        nulls.append_n_non_nulls(rows - nulls.len());
+        let nulls = nulls.finish();
         let stored = self.kind.stored_arrow();
         Ok(match (self.data, &stored) {
             (Data::Bool(values), _) => Arc::new(BooleanArray::new(values.into(), nulls)),
@@ -149,6 +174,8 @@ impl Buffer {
 /// A column's values, each kept in the type that holds it exactly. Nearly always there is one.
 pub struct ColumnBuilder {
     wire: Wire,
+    /// Whether a value of the column's type stands for itself.
+    is_plain: bool,
     /// A type that holds all the values so far.
     pub kind: ColumnType,
     buffers: Vec<Buffer>,
@@ -158,7 +185,32 @@ impl ColumnBuilder {
     pub fn new(wire: Wire) -> Self {
         let kind = wire.column_type();
         let buffers = if wire == Wire::Untyped { Vec::new() } else { vec![Buffer::new(kind.clone())] };
-        Self { wire, kind, buffers }
+        let is_plain = matches!(wire, Wire::Untyped | Wire::Text | Wire::Boolean | Wire::Int64 | Wire::Float64);
+        Self { wire, is_plain, kind, buffers }
+    }
+
+    pub fn reserve(&mut self, times: usize) {
+        self.buffers.iter_mut().for_each(|buffer| buffer.reserve(times));
+    }
+
+    /// Sets a value that needs no conversion and is like the first in the column, as most are, and says whether it was one.
+    #[inline(always)]
+    pub fn set_plain(&mut self, row: usize, value: &Value) -> bool {
+        let Some(buffer) = self.buffers.first_mut().filter(|_| self.is_plain) else { return false };
+        match (value, &buffer.kind) {
+            (Value::Text(text), ColumnType::Text) => buffer.set(row, Cell::Bytes(text)),
+            (Value::Number(digits), ColumnType::Int53 | ColumnType::Int64)
+                if let Some(integer) = number::integer(digits).filter(|integer| integer.unsigned_abs() <= 1 << 53) =>
+            {
+                buffer.set(row, Cell::Int(integer))
+            }
+            (Value::Number(digits), ColumnType::Float64) if let Some(double) = number::short_decimal(digits) => {
+                buffer.set(row, Cell::Float(double))
+            }
+            (Value::True | Value::False, ColumnType::Boolean) => buffer.set(row, Cell::Bool(matches!(value, Value::True))),
+            _ => return false,
+        }
+        true
     }
 
     /// Sets a value that is not null, and says whether the column's type has changed.
@@ -227,7 +279,7 @@ impl ColumnBuilder {
 fn untyped<'s>(value: Value<'s>, scratch: &'s mut Vec<u8>) -> Result<(&'static ColumnType, Cell<'s>), Reason> {
     Ok(match value {
         Value::Int(integer) => (&ColumnType::Int64, Cell::Int(integer)),
-        Value::Bool(value) => (&ColumnType::Boolean, Cell::Bool(value)),
+        Value::True | Value::False => (&ColumnType::Boolean, Cell::Bool(value == Value::True)),
         Value::Number(digits) => match number::integer(digits) {
             Some(integer) if integer.unsigned_abs() <= 1 << 53 => (&ColumnType::Int53, Cell::Int(integer)),
             Some(integer) => (&ColumnType::Int64, Cell::Int(integer)),

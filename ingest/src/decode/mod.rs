@@ -6,6 +6,7 @@ pub(crate) mod layout;
 mod members;
 mod number;
 pub(crate) mod rows;
+mod stencil;
 pub(crate) mod template;
 pub mod value;
 pub mod wire;

@@ -6,27 +6,40 @@ use num_bigint::BigInt;
 /// Longer than any database's numbers; it bounds the quadratic work of printing one.
 const MAX_DIGITS: usize = 150_000;
 
-#[inline]
+#[inline(always)]
 pub fn integer(text: &[u8]) -> Option<i64> {
-    let (negative, digits) = text.strip_prefix(b"-").map_or((false, text), |digits| (true, digits));
-    if !(1..=19).contains(&digits.len()) {
-        return None;
+    match text {
+        [b'-', digits @ ..] => 0i64.checked_sub_unsigned(magnitude(digits)?),
+        digits => magnitude(digits)?.try_into().ok(),
     }
-    let (eights, rest) = digits.as_chunks::<8>();
-    let mut magnitude = 0u64;
-    for eight in eights {
-        magnitude = magnitude * 100_000_000 + eight_digits(*eight)?;
+}
+
+/// Overlapping loads take the place of a loop, whose end would be mispredicted.
+#[inline(always)]
+fn magnitude(digits: &[u8]) -> Option<u64> {
+    let count = digits.len();
+    // A word that begins with `own` digits, as one that ends with them.
+    let aligned = |word: u64, own: usize| word << (8 * (8 - own)) | 0x3030_3030_3030_3030u64.unbounded_shr(8 * own as u32);
+    let word = |digits: Option<&[u8; 8]>| digits.copied().map(u64::from_le_bytes);
+    let half = |digits: Option<&[u8; 4]>| digits.map(|digits| u64::from(u32::from_le_bytes(*digits)));
+    match count {
+        1..4 => {
+            let placed = |index: usize| u64::from(digits[index]) << (8 * index);
+            eight_digits(aligned(placed(0) | placed(count / 2) | placed(count - 1), count))
+        }
+        4..=8 => eight_digits(aligned(half(digits.first_chunk())?, count) | half(digits.last_chunk())? << 32),
+        9..=16 => {
+            let high = eight_digits(aligned(word(digits.first_chunk())?, count - 8))?;
+            Some(high * 100_000_000 + eight_digits(word(digits.last_chunk())?)?)
+        }
+        17..=19 => digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0'))),
+        _ => None,
     }
-    for digit in rest {
-        magnitude = magnitude * 10 + u64::from(digit.checked_sub(b'0').filter(|&digit| digit < 10)?);
-    }
-    if negative { 0i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
 }
 
 /// Combines digits into pairs, fours and then eight, inside one word.
-#[inline]
-fn eight_digits(digits: [u8; 8]) -> Option<u64> {
-    let word = u64::from_le_bytes(digits);
+#[inline(always)]
+fn eight_digits(word: u64) -> Option<u64> {
     let digits = word.wrapping_sub(0x3030_3030_3030_3030);
     if (digits | word.wrapping_add(0x4646_4646_4646_4646)) & 0x8080_8080_8080_8080 != 0 {
         return None;
@@ -39,6 +52,22 @@ fn eight_digits(digits: [u8; 8]) -> Option<u64> {
 #[inline]
 pub fn float<F: std::str::FromStr>(text: &[u8]) -> Option<F> {
     str::from_utf8(text).ok()?.parse().ok()
+}
+
+/// Digits with a point among them, so few that one division gives the nearest double.
+#[inline]
+pub fn short_decimal(text: &[u8]) -> Option<f64> {
+    const POWERS: [f64; 15] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let (sign, text) = text.strip_prefix(b"-").map_or((1.0, text), |digits| (-1.0, digits));
+    let (mut digits, mut scale) = (0, None);
+    for (index, &byte) in Some(text).filter(|text| (2..=15).contains(&text.len()))?.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' if scale.replace(text.len() - 1 - index).is_none() => {}
+            _ => return None,
+        }
+    }
+    Some(sign * (digits as f64 / POWERS[scale?]))
 }
 
 /// The double that `text` stands for, unless reading it as one would lose digits.

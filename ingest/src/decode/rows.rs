@@ -17,6 +17,9 @@ use super::value::Value;
 use super::{Reason, calendar};
 use chrono_tz::Tz;
 
+/// A group with this many rows makes room for those that the rest of its chunk is likely to have.
+const ROWS_TO_JUDGE_BY: usize = 128;
+
 /// What a message says of where and when its change happened.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stamp {
@@ -195,13 +198,15 @@ pub struct Rows {
     /// With the index of each one's message.
     events: Vec<(usize, Event)>,
     message: usize,
+    /// How many the chunk has.
+    messages: usize,
     origin: Option<usize>,
     scratch: Vec<u8>,
 }
 
 impl Rows {
     pub fn with_capacity(messages: usize) -> Self {
-        Self { events: Vec::with_capacity(messages + messages / 8), ..Self::default() }
+        Self { events: Vec::with_capacity(messages + messages / 8), messages, ..Self::default() }
     }
 
     /// Runs `decode` for one message, which yields all of its events or is a dead letter.
@@ -254,7 +259,7 @@ impl Rows {
     }
 
     /// Adds a change. An update of the key becomes a delete and an insert.
-    #[inline]
+    #[inline(always)]
     pub fn change(
         &mut self,
         layout: &Arc<Layout>,
@@ -269,7 +274,7 @@ impl Rows {
             self.event(Event::Heartbeat { producer: Some(layout.producer.clone()), time, skipped: Some(op) });
             return Ok(());
         };
-        self.add(group, layout, op, stamp, before, after)?;
+        self.add(group, layout, op, &stamp, before, after)?;
         if op == Op::Update && layout.omitted == Omitted::Unchanged {
             let group = &mut self.groups[group];
             group.partial.push(group.rows - 1);
@@ -283,7 +288,7 @@ impl Rows {
         group: usize,
         layout: &Layout,
         op: Op,
-        stamp: Stamp,
+        stamp: &Stamp,
         before: Image,
         after: Image,
     ) -> Result<(), Reason> {
@@ -293,7 +298,7 @@ impl Rows {
             Op::Truncate if layout.is_shard => {
                 self.event(Event::Fact {
                     group,
-                    stamp,
+                    stamp: *stamp,
                     fact: Fact::Gap("one shard was truncated, and its rows can't be told from the others'".into()),
                 });
                 Ok(())
@@ -327,16 +332,23 @@ impl Rows {
         &mut self,
         index: usize,
         op: Op,
-        stamp: Stamp,
+        stamp: &Stamp,
         image: Image,
         columns: impl Iterator<Item = usize>,
     ) -> Result<(), Reason> {
         let group = &mut self.groups[index];
         let row = group.rows;
         group.rows += 1;
+        if row == ROWS_TO_JUDGE_BY {
+            let times = self.messages / (self.message + 1);
+            group.columns.iter_mut().for_each(|column| column.reserve(times + times / 16));
+        }
         let mut unchanged = Vec::new();
         for column in columns {
-            match image.get(column) {
+            let Some(slot) = image.slots.get(column) else { continue };
+            let value = &image.values[slot.0 as usize];
+            match *value {
+                _ if group.columns[column].set_plain(row, value) => {}
                 Value::Absent | Value::Null => {}
                 Value::Unchanged => unchanged.push(&group.layout.columns[column].0),
                 value => match group.columns[column].set(row, value, &mut self.scratch) {
@@ -355,7 +367,9 @@ impl Rows {
             );
         }
         let shape = group.shapes.len() - 1;
-        self.event(Event::Change(Change { group: index, row, shape, op, stamp }));
+        // Unlike `push`, this builds it in its place.
+        let change = || (self.message, Event::Change(Change { group: index, row, shape, op, stamp: *stamp }));
+        self.events.extend(std::iter::once_with(change));
         Ok(())
     }
 

@@ -3,15 +3,21 @@
 //! The parser reads a message once and leaves a template: the fixed bytes, and the slots between
 //! them. Later messages are only checked against it, and a whole schema envelope costs one comparison.
 
-use hashbrown::HashMap;
+use std::ops::Range;
 
+use hashbrown::HashMap;
 use jiter::{Jiter, JiterError, Peek};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Reason;
 pub use super::members::Members;
-use super::value::Value;
+use super::stencil::{Stencil, figure};
+use super::value::{Value, brace_from};
 
 const RECENT_TEMPLATES: usize = 32;
+/// A value that has changed its figure once may keep the new one, so what is steady is learned afresh now and then.
+const MESSAGES_PER_STENCIL: usize = 1 << 16;
+const MAX_STEADY_BYTES: usize = 64;
 const MAX_CACHED_BYTES: usize = 32 << 20;
 
 /// What a member is to a format.
@@ -92,31 +98,61 @@ struct Template {
 }
 
 impl Template {
-    #[inline]
-    fn matches<'a>(&self, message: &'a [u8], values: &mut Vec<Value<'a>>) -> bool {
-        values.clear();
-        values.push(Value::Absent);
+    /// Where each slot's value stands in a message, if it is of this template.
+    fn places(&self, message: &[u8]) -> Option<Vec<Range<usize>>> {
         let (mut at, mut checked) = (0, 0);
-        for &slot in &self.slots {
-            let fixed = &self.fixed[checked..slot as usize];
-            if !message.get(at..at + fixed.len()).is_some_and(|found| same(found, fixed)) {
-                return false;
-            }
-            let Some((value, end)) = Value::at(message, at + fixed.len()) else { return false };
-            values.push(value);
-            (at, checked) = (end, slot as usize);
-        }
-        message[at..] == self.fixed[checked..]
+        let place = |&slot: &u32| {
+            let fixed = &self.fixed[std::mem::replace(&mut checked, slot as usize)..slot as usize];
+            let start = message[at..].starts_with(fixed).then_some(at + fixed.len())?;
+            at = Value::at(message, start)?.1;
+            Some(start..at)
+        };
+        let places = self.slots.iter().map(place).collect::<Option<_>>()?;
+        (message[at..] == self.fixed[checked..]).then_some(places)
     }
 }
 
-/// Compares slices of equal length. Most are one short name, for which a call to `memcmp` is the larger cost.
-#[inline(always)]
-fn same(a: &[u8], b: &[u8]) -> bool {
-    match a.len() {
-        4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
-        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
-        _ => a == b,
+/// A template in use.
+struct Known<P> {
+    template: Template,
+    plan: P,
+    stencil: Stencil,
+    /// For each slot from 1 on, a hash of its values' figure while that has been steady.
+    figures: Vec<Option<u64>>,
+    /// The slots that the plan did not need when the stencil was cut.
+    spared: Range<usize>,
+    /// Set once a brace among those has made them be read after all.
+    reads_all: bool,
+    messages: usize,
+}
+
+impl<P> Known<P> {
+    #[inline]
+    fn read<'a>(&mut self, message: &'a [u8], values: &mut Vec<Value<'a>>, spared: Range<usize>) -> bool {
+        let fits = self.spared == spared && self.messages < MESSAGES_PER_STENCIL && self.stencil.read(message, values);
+        self.messages += usize::from(fits);
+        fits
+    }
+
+    /// Cuts a stencil that fits this message too, if it is of the template.
+    fn refit(&mut self, message: &[u8], spared: Range<usize>) -> bool {
+        let Some(places) = self.template.places(message) else { return false };
+        let figures = places.iter().map(|place| {
+            (place.len() <= MAX_STEADY_BYTES).then(|| xxh3_64(&figure(&message[place.clone()]).collect::<Vec<_>>()))
+        });
+        if self.messages == MESSAGES_PER_STENCIL {
+            (self.figures, self.reads_all, self.messages) = (figures.collect(), false, 0);
+        } else {
+            self.figures.iter_mut().zip(figures).for_each(|(known, own)| *known = known.filter(|_| *known == own));
+        }
+        if !spared.is_empty() {
+            let (start, end) = (places[spared.start - 1].start, places[spared.end - 2].end);
+            self.reads_all |= start + brace_from(&message[start..]) != end;
+        }
+        let unread = if self.reads_all { 0..0 } else { spared.clone() };
+        self.stencil = Stencil::cut(message, &places, |slot| self.figures[slot - 1].is_some(), unread);
+        self.spared = spared;
+        true
     }
 }
 
@@ -176,7 +212,7 @@ pub trait Plan: Sized {
 
 /// The templates seen so far, each with its plan.
 pub struct Templates<P> {
-    known: Vec<(Template, P)>,
+    known: Vec<Known<P>>,
     by_template: HashMap<Template, usize>,
     /// Indexes into `known`, the last used first.
     recent: Vec<usize>,
@@ -198,42 +234,69 @@ impl<P: Plan> Templates<P> {
         values: &mut Vec<Value<'a>>,
         context: &mut P::Context,
     ) -> Result<&mut P, Reason> {
-        match self.recent.iter().position(|&index| self.known[index].0.matches(message, values)) {
-            Some(0) => {}
-            Some(rank) => self.recent[..=rank].rotate_right(1),
-            None => self.add(message, values, context)?,
-        }
-        Ok(&mut self.known[self.recent[0]].1)
+        self.read_sparing(message, values, context, |_| 0..0)
     }
 
-    #[cold]
-    fn add<'a>(
+    /// The same, but the slots that `spared` gives for the plan may be left absent. They are the last of one object.
+    #[inline]
+    pub fn read_sparing<'a>(
         &mut self,
         message: &'a [u8],
         values: &mut Vec<Value<'a>>,
         context: &mut P::Context,
-    ) -> Result<(), Reason> {
-        let (template, outline) = learn(message, &P::roles(message))?;
-        if !template.matches(message, values) {
-            return Err("the message is not JSON".into());
-        }
-        let index = match self.by_template.get(&template) {
-            Some(&index) => index,
+        spared: impl Fn(&P) -> Range<usize>,
+    ) -> Result<&mut P, Reason> {
+        let fits = |&index: &usize| {
+            let known = &mut self.known[index];
+            known.read(message, values, spared(&known.plan))
+        };
+        match self.recent.iter().position(fits) {
+            Some(rank) => (1..=rank).for_each(|place| self.recent.swap(0, place)),
             None => {
-                let plan = P::new(&outline, context)?;
-                if self.cached_bytes > MAX_CACHED_BYTES {
-                    *self = Self::default();
+                self.refit(message, context, &spared)?;
+                if !self.known[self.recent[0]].stencil.read(message, values) {
+                    return Err("the message is not JSON".into());
                 }
-                // The template is held twice, and its plan is about as large again.
-                self.cached_bytes += 4 * template.fixed.len() + 256;
-                self.by_template.insert(template.clone(), self.known.len());
-                self.known.push((template, plan));
-                self.known.len() - 1
+            }
+        }
+        Ok(&mut self.known[self.recent[0]].plan)
+    }
+
+    /// Makes the message's template the last used, with a stencil that fits it.
+    #[cold]
+    fn refit(&mut self, message: &[u8], context: &mut P::Context, spared: &dyn Fn(&P) -> Range<usize>) -> Result<(), Reason> {
+        let refit = |known: &mut Known<P>| known.refit(message, spared(&known.plan));
+        let index = match self.recent.iter().position(|&index| refit(&mut self.known[index])) {
+            Some(rank) => self.recent.remove(rank),
+            None => {
+                let index = self.add(message, context)?;
+                let known = &mut self.known[index];
+                if !known.read(message, &mut Vec::new(), spared(&known.plan)) && !refit(known) {
+                    return Err("the message is not JSON".into());
+                }
+                index
             }
         };
         self.recent.truncate(RECENT_TEMPLATES - 1);
         self.recent.insert(0, index);
         Ok(())
+    }
+
+    fn add(&mut self, message: &[u8], context: &mut P::Context) -> Result<usize, Reason> {
+        let (template, outline) = learn(message, &P::roles(message))?;
+        if let Some(&index) = self.by_template.get(&template) {
+            return Ok(index);
+        }
+        let plan = P::new(&outline, context)?;
+        if self.cached_bytes > MAX_CACHED_BYTES {
+            *self = Self::default();
+        }
+        // The template is held twice, and its stencil and plan are each a few times as large.
+        self.cached_bytes += 8 * template.fixed.len() + 256 * (template.slots.len() + 1);
+        self.by_template.insert(template.clone(), self.known.len());
+        let (stencil, figures) = Default::default();
+        self.known.push(Known { template, plan, stencil, figures, spared: 0..0, reads_all: false, messages: MESSAGES_PER_STENCIL });
+        Ok(self.known.len() - 1)
     }
 }
 
@@ -248,9 +311,9 @@ impl<P: Plan<Context = ()>> Templates<P> {
     ) -> Result<(), Reason> {
         // Most arrays hold one object like the last, which then needs no parsing to find its end.
         if let (Value::Nested([b'[', only @ .., b']']), Some(&last)) = (array, self.recent.first())
-            && self.known[last].0.matches(only, values)
+            && self.known[last].read(only, values, 0..0)
         {
-            return take(&self.known[last].1, values);
+            return take(&self.known[last].plan, values);
         }
         array.elements()?.into_iter().try_for_each(|element| match element {
             Value::Nested(object @ [b'{', ..]) => take(self.read(object, values, &mut ())?, values),

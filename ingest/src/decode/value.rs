@@ -8,14 +8,17 @@ use wide::i8x16;
 
 use super::Reason;
 
+/// Every field is a whole word. With a narrower one, values are moved in pieces that stall the processor.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(u64)]
 pub enum Value<'a> {
     #[default]
     Absent,
     Null,
     /// The source says that the column keeps its earlier value.
     Unchanged,
-    Bool(bool),
+    False,
+    True,
     /// A number's text, which may hold more digits than any machine type.
     Number(&'a [u8]),
     /// Text that needs no unescaping.
@@ -30,25 +33,38 @@ pub enum Value<'a> {
     Binary(&'a [u8]),
 }
 
-/// The first byte from `at` on that `stops` flags, testing sixteen at a time. Bytes past ASCII are negative.
+/// The first sixteen bytes, with zeros for any that are lacking. A zero stops every scan.
+#[inline(always)]
+pub(super) fn sixteen(bytes: &[u8]) -> [u8; 16] {
+    #[inline(never)]
+    fn padded(bytes: &[u8]) -> [u8; 16] {
+        let mut lanes = [0; 16];
+        lanes[..bytes.len()].copy_from_slice(bytes);
+        lanes
+    }
+    bytes.first_chunk().copied().unwrap_or_else(|| padded(bytes))
+}
+
+/// A bit for each of the first sixteen bytes that `stops` flags. Bytes past ASCII are negative.
+#[inline(always)]
+fn flags(bytes: &[u8], stops: impl Fn(i8x16) -> i8x16) -> u32 {
+    stops(i8x16::from_array(sixteen(bytes).map(u8::cast_signed))).to_bitmask()
+}
+
+/// The first byte from `at` on that `stops` flags.
 #[inline(always)]
 fn scan(bytes: &[u8], mut at: usize, stops: impl Fn(i8x16) -> i8x16) -> usize {
     loop {
-        let lanes = bytes[at..].first_chunk().copied().unwrap_or_else(|| padded(&bytes[at..]));
-        let flags = stops(i8x16::from_array(lanes.map(u8::cast_signed))).to_bitmask();
+        let flags = match (bytes.len() - at, bytes.last_chunk::<16>()) {
+            // Stepping back spares padding the end.
+            (left @ ..16, Some(last)) => (flags(last, &stops) | 1 << 16) >> (16 - left),
+            _ => flags(&bytes[at..], &stops),
+        };
         if flags != 0 {
             return at + flags.trailing_zeros() as usize;
         }
         at += 16;
     }
-}
-
-/// A zero byte stops every scan.
-#[inline(never)]
-fn padded(rest: &[u8]) -> [u8; 16] {
-    let mut lanes = [0; 16];
-    lanes[..rest.len()].copy_from_slice(rest);
-    lanes
 }
 
 #[inline(always)]
@@ -57,61 +73,111 @@ fn all(byte: u8) -> i8x16 {
 }
 
 #[inline(always)]
-fn plain_text_end(bytes: &[u8], at: usize) -> usize {
-    scan(bytes, at, |lanes| lanes.simd_lt(all(b' ')) | lanes.simd_eq(all(b'"')) | lanes.simd_eq(all(b'\\')))
+fn ends_plain_text(lanes: i8x16) -> i8x16 {
+    lanes.simd_lt(all(b' ')) | lanes.simd_eq(all(b'"')) | lanes.simd_eq(all(b'\\'))
 }
 
 /// The same, but it goes on through other alphabets.
-fn unescaped_text_end(bytes: &[u8], at: usize) -> usize {
-    scan(bytes, at, |lanes| (lanes & all(!0x1f)).simd_eq(all(0)) | lanes.simd_eq(all(b'"')) | lanes.simd_eq(all(b'\\')))
+fn ends_unescaped_text(lanes: i8x16) -> i8x16 {
+    (lanes & all(!0x1f)).simd_eq(all(0)) | lanes.simd_eq(all(b'"')) | lanes.simd_eq(all(b'\\'))
 }
 
 #[inline(always)]
-fn digits_end(bytes: &[u8], at: usize) -> usize {
-    scan(bytes, at, |lanes| lanes.simd_lt(all(b'0')) | lanes.simd_gt(all(b'9')))
+fn ends_digits(lanes: i8x16) -> i8x16 {
+    lanes.simd_lt(all(b'0')) | lanes.simd_gt(all(b'9'))
+}
+
+#[inline(always)]
+pub(super) fn brace_from(bytes: &[u8]) -> usize {
+    scan(bytes, 0, |lanes| lanes.simd_eq(all(b'{')) | lanes.simd_eq(all(b'}')) | lanes.simd_eq(all(0)))
 }
 
 impl<'a> Value<'a> {
-    /// The JSON value that starts at `at`, and where it ends. ASCII strings and plain numbers
-    /// are most of every message, and are only measured; the parser gets the rest.
+    /// The JSON value that starts at `at`, and where it ends.
     #[inline(always)]
     pub fn at(bytes: &'a [u8], at: usize) -> Option<(Self, usize)> {
-        let rest = bytes.get(at..)?;
+        let mut value = Self::Absent;
+        value.read(bytes.get(at..)?).map(|length| (value, at + length))
+    }
+
+    /// Becomes the value that `bytes` start with, and gives its length. Returning it would cost a slow move.
+    #[inline(always)]
+    pub(super) fn read(&mut self, bytes: &'a [u8]) -> Option<usize> {
+        bytes.first_chunk().and_then(|bytes| self.read_short(bytes)).or_else(|| {
+            let (value, length) = Self::measured(bytes)?;
+            *self = value;
+            Some(length)
+        })
+    }
+
+    /// Most values are short, and are measured with no branch on their length.
+    #[inline(always)]
+    fn read_short(&mut self, bytes: &'a [u8; 34]) -> Option<usize> {
+        if bytes[0] == b'"' {
+            let stops = flags(&bytes[1..], ends_plain_text) | flags(&bytes[17..], ends_plain_text) << 16;
+            let end = 1 + stops.trailing_zeros() as usize;
+            *self = Self::Text(&bytes[1..end]);
+            (bytes[end] == b'"').then_some(end + 1)
+        } else if bytes[0].is_ascii_digit() {
+            let stops = flags(bytes, ends_digits) | 1 << 16;
+            let mut end = stops.trailing_zeros() as usize;
+            if bytes[end] == b'.' && bytes[end + 1].is_ascii_digit() {
+                end = (stops & (stops - 1) | 1 << 16).trailing_zeros() as usize;
+            }
+            *self = Self::Number(&bytes[..end]);
+            (bytes[end] == b',' || bytes[end] == b'}').then_some(end)
+        } else {
+            let (word, length) = Self::word(bytes)?;
+            *self = word;
+            Some(length)
+        }
+    }
+
+    #[inline(always)]
+    fn word(bytes: &[u8]) -> Option<(Self, usize)> {
+        let is_true = bytes.starts_with(b"true");
+        match is_true | bytes.starts_with(b"false") {
+            true => Some((Self::boolean(is_true), 5 - usize::from(is_true))),
+            false => bytes.starts_with(b"null").then_some((Self::Null, 4)),
+        }
+    }
+
+    /// ASCII strings and plain numbers are only measured; the parser gets the rest.
+    #[inline(never)]
+    fn measured(rest: &'a [u8]) -> Option<(Self, usize)> {
         match *rest.first()? {
             b'"' => {
-                let mut end = plain_text_end(rest, 1);
+                let mut end = scan(rest, 1, ends_plain_text);
                 if rest.get(end) == Some(&b'"') {
-                    return Some((Self::Text(&rest[1..end]), at + end + 1));
+                    return Some((Self::Text(&rest[1..end]), end + 1));
                 }
                 while rest[end..].starts_with(b"\\\"") {
-                    end = plain_text_end(rest, end + 2);
+                    end = scan(rest, end + 2, ends_plain_text);
                 }
                 if rest.get(end) == Some(&b'"') {
-                    return Some((Self::Quoted(&rest[..=end]), at + end + 1));
+                    return Some((Self::Quoted(&rest[..=end]), end + 1));
                 }
             }
             b'0'..=b'9' => {
-                let mut end = digits_end(rest, 1);
+                let mut end = scan(rest, 1, ends_digits);
                 if matches!(rest[end..], [b'.', b'0'..=b'9', ..]) {
-                    end = digits_end(rest, end + 2);
+                    end = scan(rest, end + 2, ends_digits);
                 }
                 if !matches!(rest.get(end), Some(b'.' | b'e' | b'E')) {
-                    return Some((Self::Number(&rest[..end]), at + end));
+                    return Some((Self::Number(&rest[..end]), end));
                 }
             }
-            b'n' if rest.starts_with(b"null") => return Some((Self::Null, at + 4)),
-            b't' if rest.starts_with(b"true") => return Some((Self::Bool(true), at + 4)),
-            b'f' if rest.starts_with(b"false") => return Some((Self::Bool(false), at + 5)),
+            b'n' | b't' | b'f' => return Self::word(rest),
             _ => {}
         }
-        Self::parsed(rest).map(|(value, length)| (value, at + length))
+        Self::parsed(rest)
     }
 
     #[inline(never)]
     fn parsed(rest: &'a [u8]) -> Option<(Self, usize)> {
         let kind = match rest.first()? {
             b'"' => {
-                let end = unescaped_text_end(rest, 1);
+                let end = scan(rest, 1, ends_unescaped_text);
                 if rest.get(end) == Some(&b'"') && str::from_utf8(&rest[1..end]).is_ok() {
                     return Some((Self::Text(&rest[1..end]), end + 1));
                 }
@@ -126,6 +192,12 @@ impl<'a> Value<'a> {
         Some((kind(parser.slice_to_current(0)), parser.current_index()))
     }
 
+    #[inline(always)]
+    pub fn boolean(value: bool) -> Self {
+        if value { Self::True } else { Self::False }
+    }
+
+    #[inline]
     pub fn is_missing(self) -> bool {
         matches!(self, Self::Absent | Self::Null | Self::Unchanged)
     }
@@ -139,8 +211,8 @@ impl<'a> Value<'a> {
         Ok(match self {
             Self::Text(text) | Self::Number(text) => text,
             Self::Nested(json) => str::from_utf8(json).map_err(|_| "the text is not UTF-8")?.as_bytes(),
-            Self::Bool(true) => b"true",
-            Self::Bool(false) => b"false",
+            Self::True => b"true",
+            Self::False => b"false",
             Self::Absent | Self::Null | Self::Unchanged => b"",
             Self::Int(_) | Self::Float(_) | Self::Binary(_) => {
                 *scratch = self.spelled().into_bytes();
@@ -181,7 +253,7 @@ impl<'a> Value<'a> {
     }
 
     /// A position or a time, where 0 stands for none.
-    #[inline]
+    #[inline(always)]
     pub fn positive(self) -> Result<Option<i64>, Reason> {
         match self.integer() {
             None if !self.is_missing() => Err(self.is_not("a position or a time")),
@@ -189,7 +261,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn millis(self) -> Result<Option<SourceTime>, Reason> {
         Ok(self.positive()?.map(|millis| SourceTime(millis.saturating_mul(1000))))
     }
@@ -197,11 +269,11 @@ impl<'a> Value<'a> {
     /// The numbers in a text, such as a binlog file's name or a list of positions.
     #[inline]
     pub fn numbers(self) -> impl Iterator<Item = i64> {
-        let mut rest = if let Self::Text(text) | Self::Quoted(text) = self { text } else { b"" };
+        let (text, mut end) = (if let Self::Text(text) | Self::Quoted(text) = self { text } else { b"" }, 0);
         std::iter::from_fn(move || {
-            let start = rest.iter().position(u8::is_ascii_digit)?;
-            let digits = rest.split_off(..digits_end(rest, start))?;
-            Some(super::number::integer(&digits[start..]))
+            let start = end + text[end..].iter().position(u8::is_ascii_digit)?;
+            end = scan(text, start, ends_digits);
+            Some(super::number::integer(&text[start..end]))
         })
         .flatten()
     }

@@ -202,7 +202,7 @@ impl Wire {
                     .ok_or_else(|| value.is_not("an unsigned integer"))
             }
             Self::Boolean => match value {
-                Value::Bool(value) => Ok(Cell::Bool(value)),
+                Value::True | Value::False => Ok(Cell::Bool(value == Value::True)),
                 other => match other.text(scratch)? {
                     b"1" | b"true" => Ok(Cell::Bool(true)),
                     b"0" | b"false" => Ok(Cell::Bool(false)),

@@ -52,7 +52,7 @@ impl Plan for CanalPlan {
 
     fn new(message: &Outline, layouts: &mut Layouts) -> Result<Self, Reason> {
         let kind = match message.text("type")?.as_str() {
-            _ if message.member("isDdl").fixed() == Value::Bool(true) => Kind::Ddl,
+            _ if message.member("isDdl").fixed() == Value::True => Kind::Ddl,
             "TIDB_WATERMARK" => Kind::Watermark,
             "INSERT" => Kind::Rows(Op::Insert),
             "UPDATE" => Kind::Rows(Op::Update),

@@ -118,7 +118,7 @@ impl Envelope for Maxwell {
             .numbers()
             .fold(None, |last: Option<[i64; 2]>, number| Some([last.map_or(0, |last| last[1]), number]));
         // The last row of a transaction has no number.
-        let row = if plan.commit.of(values) == Value::Bool(true) {
+        let row = if plan.commit.of(values) == Value::True {
             u32::MAX
         } else {
             plan.xoffset.of(values).positive()?.map_or(0, |row| row as u32)

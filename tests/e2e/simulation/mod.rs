@@ -3,6 +3,7 @@
 
 mod database;
 mod dialects;
+mod dump;
 mod faults;
 mod outages;
 mod processes;
@@ -10,7 +11,7 @@ mod readers;
 
 use fastrand::Rng;
 use lakewind_compaction::Effort;
-use lakewind_lake::{Error, Result};
+use lakewind_lake::{Error, Result, TableName};
 use lakewind_snapshot::{OutputFormat, Question, Request};
 use serde_json::Value;
 
@@ -20,6 +21,14 @@ use crate::support::message::{at, time};
 use database::{Database, TABLES};
 
 const STEPS: usize = 160;
+
+fn name(table: usize) -> String {
+    format!("shop.{}", TABLES[table])
+}
+
+fn table_name(table: usize) -> TableName {
+    TableName::new(&name(table)).unwrap()
+}
 
 struct Simulation {
     random: Rng,
@@ -94,7 +103,7 @@ impl Simulation {
 
     fn rows(&self, table: usize, question: Question) -> Result<Vec<Value>> {
         let rows =
-            self.world.answer(&Request::new(&format!("shop.{}", TABLES[table]), question), OutputFormat::JsonLines)?;
+            self.world.answer(&Request::new(&name(table), question), OutputFormat::JsonLines)?;
         Ok(rows.lines().map(|row| serde_json::from_str(row).unwrap()).collect())
     }
 

@@ -1,19 +1,15 @@
 //! The link goes down and comes back, messages expire, and loads run while the stream does.
 //! Every complete answer must equal the database, and a consumer and a mirror must end equal to it.
 
-use std::io::{Seek, Write};
-
 use lakewind_compaction::Effort;
-use lakewind_database::Chunk;
-use lakewind_fallback::{Dump, FileDump, Loader, MassDelete, Mirror};
-use lakewind_lake::loads::{Cut, CutPlace};
-use lakewind_lake::schema::{Column, TableSchema};
-use lakewind_lake::{Error, Result, TableName};
+use lakewind_fallback::{FileDump, Loader, MassDelete, Mirror};
+use lakewind_lake::loads::Cut;
+use lakewind_lake::{Error, Result};
 use lakewind_snapshot::{Question, Request};
 
-use super::database::{TABLES, key};
+use super::dump::{Dumped, LiveDump};
 use super::readers::{Consumer, Target, apply_net, by_key, valid_at};
-use super::{Simulation, seeds};
+use super::{Simulation, name, seeds};
 use crate::support::feed::{Node, SETTLE};
 use crate::support::message::{at, time};
 
@@ -28,87 +24,18 @@ struct Outages {
     targets: [Target; 2],
 }
 
-/// A dump of the simulated database, during whose reading the world goes on.
-struct LiveDump<'a> {
-    outages: &'a mut Outages,
-    files: Vec<FileDump>,
-    /// A second reading is with ingest paused.
-    was_read: [bool; 2],
-}
-
-pub fn name(table: usize) -> String {
-    format!("shop.{}", TABLES[table])
-}
-
-impl Simulation {
-    /// Dumps each table to a file.
-    pub fn dump(&mut self, files: &mut Vec<FileDump>) -> Result<Cut> {
-        let Simulation { database, world, random, .. } = self;
-        let at = time(database.second);
-        for table in 0..2 {
-            let mut file = tempfile::tempfile()?;
-            let rows: String = database.rows_at(table, database.second).iter().map(|row| format!("{row}\n")).collect();
-            let header = ["id,amount,body", "sku,line,amount,body"][table];
-            file.write_all(if rows.is_empty() { header } else { &rows }.as_bytes()).and_then(|()| file.rewind())?;
-            files.push(FileDump::new(
-                file,
-                "dump",
-                TableName::new(&name(table))?,
-                at,
-                Vec::new(),
-                chrono_tz::UTC,
-                &world.config,
-            ));
-        }
-        let place = match database.is_postgres {
-            true => CutPlace::Transactions { next: database.transaction, open: Vec::new() },
-            false => CutPlace::Binlog { server: 1, position: [1, database.position] },
-        };
-        database.second += 1;
-        Ok(Cut { place: random.bool().then_some(place), ..Cut::at(at) })
-    }
-}
-
-impl Dump for LiveDump<'_> {
-    fn label(&self) -> String {
-        "simulated".into()
+impl Dumped for Outages {
+    fn dump(&mut self, files: &mut Vec<FileDump>) -> Result<Cut> {
+        self.simulation.dump(files)
     }
 
-    fn tables(&self) -> Vec<TableName> {
-        (0..2).map(|table| TableName::new(&name(table)).unwrap()).collect()
-    }
-
-    fn fixed_cut(&self) -> Option<Cut> {
-        None
-    }
-
-    fn begin(&mut self) -> Result<Cut> {
-        self.outages.simulation.dump(&mut self.files)
-    }
-
-    fn key(&self, table: usize) -> Option<Vec<String>> {
-        Some(key(table, 0).as_object().unwrap().keys().cloned().collect())
-    }
-
-    fn columns(&mut self, table: usize, lake: &TableSchema, known: &[Column], key: &[String]) -> Result<Vec<Column>> {
-        self.files[table].columns(0, lake, known, key)
-    }
-
-    fn read(
-        &mut self,
-        table: usize,
-        lake: &TableSchema,
-        columns: &[Column],
-        take: &mut dyn FnMut(Chunk) -> Result<()>,
-    ) -> Result<()> {
-        if !std::mem::replace(&mut self.was_read[table], true) {
-            (0..self.outages.simulation.random.usize(..12)).for_each(|_| self.outages.stream_step());
-            if self.outages.simulation.random.u8(..8) == 0 {
+    fn go_on(&mut self) -> Result<()> {
+            (0..self.simulation.random.usize(..12)).for_each(|_| self.stream_step());
+            if self.simulation.random.u8(..8) == 0 {
                 return Err(Error::Failed("killed".into()));
             }
-        }
-        self.files[table].read(0, lake, columns, take)
-    }
+Ok(())
+}
 }
 
 impl Outages {
@@ -140,7 +67,7 @@ impl Outages {
     fn load(&mut self) -> Result<()> {
         let (lake, config) = (self.simulation.world.lake.clone(), self.simulation.world.config.clone());
         let loader = Loader { lake: &lake, config: &config, mass_delete: MassDelete::Allow, on_progress: &|_| Ok(()) };
-        let reports = loader.load(&mut LiveDump { outages: self, files: Vec::new(), was_read: [false; 2] })?;
+        let reports = loader.load(&mut LiveDump::of(self))?;
         let second = (reports[0].at.0 - time(0).0) / 1_000_000;
         (0..2).try_for_each(|table| self.simulation.check_snapshot(table, second))
     }

@@ -10,7 +10,8 @@ use lakewind_lake::{Error, Origin, Result, text};
 
 use super::avro_schema::{AvroSchema, Type};
 use super::connect::Schema;
-use super::event::{KeyPlan, ValuePlan, key_role, value_role};
+use super::event::{ValuePlan, value_role};
+use super::key::{KeyPlan, key_role};
 use super::registry::{Fetched, Registry, SchemaId};
 use crate::Chunk;
 use crate::decode::Reason;
@@ -66,7 +67,7 @@ impl<'a> Reader<'a> {
     fn value(&mut self, kind: &'a Type, json: &mut Vec<u8>) -> Option<Value<'a>> {
         Some(match kind {
             Type::Null => Value::Null,
-            Type::Boolean => Value::Bool(*self.0.split_off_first()? != 0),
+            Type::Boolean => Value::boolean(*self.0.split_off_first()? != 0),
             Type::Long => Value::Int(self.long()?),
             Type::Float => Value::Float(f32::from_le_bytes(self.0.split_off(..4)?.try_into().ok()?).into()),
             Type::Double => Value::Float(f64::from_le_bytes(self.0.split_off(..8)?.try_into().ok()?)),

@@ -7,7 +7,7 @@ use lakewind_lake::types::MAX_DECIMAL_DIGITS;
 use serde::Deserialize;
 
 use crate::decode::Reason;
-use crate::decode::template::{Outline, Role};
+use crate::decode::template::{Members, Outline, Role};
 use crate::decode::value::Value;
 use crate::decode::wire::{DecimalStrings, Unit, Wire};
 
@@ -120,4 +120,12 @@ pub fn unwrap<'o, 'a>(outline: &'o Outline<'a>) -> Result<(&'o Outline<'a>, Opti
         _ => None,
     };
     Ok((outline.member("payload"), schema))
+}
+
+/// The columns that a schema declares, then any others that the row has.
+pub fn columns_of(schema: Option<&Schema>, row: &Members) -> Vec<(String, Wire)> {
+    let mut columns = schema.map(Schema::columns).unwrap_or_default();
+    let declared: HashMap<_, _> = columns.iter().cloned().collect();
+    columns.extend(row.untyped().into_iter().filter(|(name, _)| !declared.contains_key(name)));
+    columns
 }

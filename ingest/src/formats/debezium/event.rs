@@ -1,16 +1,17 @@
 //! What a Debezium message means, once it has been taken apart.
 
-use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use lakewind_lake::{Op, Origin};
 
-use super::connect::Schema;
+use super::connect::{Schema, columns_of};
+use super::key::KeyPlan;
 use super::mongo;
 use super::source::SourcePlan;
 use crate::decode::Reason;
 use crate::decode::layout::{Key, Layout, Layouts, Omitted};
-use crate::decode::rows::{Event, Image, Rows, Stamp, Timing};
+use crate::decode::rows::{Event, Image, Rows};
 use crate::decode::template::{Members, Outline, Role, Slot};
 use crate::decode::value::Value;
 use crate::decode::wire::Wire;
@@ -53,70 +54,6 @@ pub fn value_role(path: &[&str]) -> Role {
     }
 }
 
-pub fn key_role(path: &[&str]) -> Role {
-    if path.is_empty() { Role::Object } else { Role::Varies }
-}
-
-/// The columns that a schema declares, then any others that the row has.
-fn columns_of(schema: Option<&Schema>, row: &Members) -> Vec<(String, Wire)> {
-    let mut columns = schema.map(Schema::columns).unwrap_or_default();
-    let declared: HashMap<_, _> = columns.iter().cloned().collect();
-    columns.extend(row.untyped().into_iter().filter(|(name, _)| !declared.contains_key(name)));
-    columns
-}
-
-pub struct KeyPlan {
-    columns: Vec<(String, Wire)>,
-    members: Members,
-    schema_name: Option<String>,
-}
-
-impl KeyPlan {
-    pub fn of(payload: &Outline, schema: Option<&Schema>) -> Self {
-        let members = Members::of(payload);
-        let mut columns = columns_of(schema, &members);
-        // Added by topic routing, and no column of the table.
-        columns.retain(|(name, _)| name != "__dbz__physicalTableIdentifier");
-        Self { columns, members, schema_name: schema.and_then(|schema| schema.name.clone()) }
-    }
-
-    fn names(&self) -> Vec<String> {
-        self.columns.iter().map(|(name, _)| name.clone()).collect()
-    }
-
-    /// Reports a lone tombstone.
-    pub fn delete(
-        &self,
-        values: &[Value],
-        tables: &[(Origin, Vec<String>)],
-        layouts: &mut Layouts,
-        rows: &mut Rows,
-    ) -> Result<(), Reason> {
-        let names = self.names();
-        let is_named = |origin: &Origin| {
-            self.schema_name.as_ref().is_none_or(|name| name.ends_with(&format!(".{}.Key", origin.table)))
-        };
-        let owners: Vec<_> =
-            tables.iter().filter(|(origin, key)| tables.len() == 1 || (*key == names && is_named(origin))).collect();
-        let [(origin, table_key)] = owners[..] else {
-            return Err("the tombstone follows no delete, and its key does not tell which table it belongs to".into());
-        };
-        let stamp = Stamp { timing: Timing::AtClock, ..Stamp::default() };
-        if names == ["id"] && *table_key == [mongo::ID] {
-            return mongo::report(
-                origin,
-                Op::Delete,
-                stamp,
-                mongo::Parts { key: self.members.slots[0].of(values), ..Default::default() },
-                layouts,
-                rows,
-            );
-        }
-        let layout = layouts.layout(origin.clone(), self.columns.clone(), &Key::Columns(names), Omitted::Null)?;
-        rows.change(&layout, Op::Delete, stamp, Image { values, slots: &self.members.slots_in(&layout) }, Image::NONE)
-    }
-}
-
 pub struct ValuePlan {
     kind: Kind,
     origin: Origin,
@@ -125,7 +62,7 @@ pub struct ValuePlan {
 }
 
 enum Kind {
-    Row(Box<RowPlan>),
+    Row(Box<RowPlan>, Last<(Option<Arc<KeyPlan>>, String), Bound>),
     Document { after: Slot, update: Slot },
     Ddl(Slot),
     Tombstone,
@@ -138,7 +75,6 @@ struct RowPlan {
     before: Members,
     after: Members,
     flat: Option<Flat>,
-    bound: Last<(Option<Arc<KeyPlan>>, String), Bound>,
 }
 
 struct Flat {
@@ -154,6 +90,8 @@ struct Bound {
     after: Vec<Slot>,
     /// Empty unless the message's key holds the table's key.
     key: Vec<Slot>,
+    /// The slots of the old row that come after its key, which is all that an update needs of it.
+    spared: Range<usize>,
 }
 
 impl ValuePlan {
@@ -175,7 +113,7 @@ impl ValuePlan {
                 let omitted =
                     if row_schema.is_some() || !after.names.is_empty() { Omitted::Dropped } else { Omitted::Null };
                 let columns = columns_of(row_schema, if after.names.is_empty() { &before } else { &after });
-                Kind::Row(Box::new(RowPlan { columns, omitted, before, after, flat: None, bound: Last::default() }))
+                Kind::Row(Box::new(RowPlan { columns, omitted, before, after, flat: None }), Last::default())
             }
             () if source.is_object() && payload.has("ddl") => Kind::Ddl(payload.slot("ddl")),
             () if is_heartbeat
@@ -226,10 +164,18 @@ impl ValuePlan {
             before: Members::default(),
             after: row,
             flat: Some(flat),
-            bound: Last::default(),
         };
         let source = SourcePlan::new(|name| payload.slot(&member(name)), payload.slot("__ts_ms"));
-        Ok(Self { kind: Kind::Row(Box::new(plan)), origin, source, op: payload.slot("__op") })
+        Ok(Self { kind: Kind::Row(Box::new(plan), Last::default()), origin, source, op: payload.slot("__op") })
+    }
+
+    /// The slots that [`Self::report`] will not read, of a message with this key.
+    #[inline]
+    pub fn spared(&self, key: Option<&Arc<KeyPlan>>) -> Range<usize> {
+        match &self.kind {
+            Kind::Row(_, Last(Some(((known, _), bound)))) if is_same_plan(known.as_ref(), key) => bound.spared.clone(),
+            _ => 0..0,
+        }
     }
 
     #[inline]
@@ -248,9 +194,9 @@ impl ValuePlan {
             }
             (Kind::Ddl(ddl), _) => return self.report_ddl(ddl.of(values), values, layouts, rows),
             (Kind::Notice, _) | (_, Value::Text(b"m")) => return rows.notice(),
-            (Kind::Row(plan), _)
+            (Kind::Row(plan, _), _)
                 if plan.flat.as_ref().is_some_and(|flat| {
-                    matches!(flat.deleted.of(values), Value::Text(b"true") | Value::Bool(true))
+                    matches!(flat.deleted.of(values), Value::Text(b"true") | Value::True)
                 }) =>
             {
                 Op::Delete
@@ -263,8 +209,8 @@ impl ValuePlan {
             (_, other) => return Err(other.is_not("a Debezium op")),
         };
         let (op, stamp) = self.source.stamp(op, values)?;
-        let plan = match &mut self.kind {
-            Kind::Row(plan) => plan,
+        let (plan, bound) = match &mut self.kind {
+            Kind::Row(plan, bound) => (plan, bound),
             Kind::Document { after, update } => {
                 let key = key.and_then(|(key, values)| Some(key.members.slots.first()?.of(values))).unwrap_or_default();
                 return mongo::report(
@@ -279,29 +225,23 @@ impl ValuePlan {
             _ => return rows.notice(),
         };
         let (key_plan, is_flat) = (key.map(|(plan, _)| plan), plan.flat.is_some());
-        let mut last = std::mem::take(&mut plan.bound);
         let is_same = |(known, known_topic): &(Option<Arc<KeyPlan>>, String)| {
-            known.as_ref().map(Arc::as_ptr) == key_plan.map(Arc::as_ptr) && (!is_flat || known_topic == topic)
+            is_same_plan(known.as_ref(), key_plan) && (!is_flat || known_topic == topic)
         };
-        let reported = last
-            .get(is_same, || {
-                Ok(((key_plan.cloned(), topic.into()), plan.bind(&self.origin, topic, key_plan, layouts)?))
-            })
-            .and_then(|bound| {
-                for slot in &bound.after {
-                    if is_placeholder(slot.of(values)) {
-                        values[slot.0 as usize] = Value::Unchanged;
-                    }
-                }
-                let before = match (op, key) {
-                    (Op::Delete, Some((_, values))) if !bound.key.is_empty() => Image { values, slots: &bound.key },
-                    (Op::Delete, _) if is_flat => Image { values, slots: &bound.after },
-                    _ => Image { values, slots: &bound.before },
-                };
-                rows.change(&bound.layout, op, stamp, before, Image { values, slots: &bound.after })
-            });
-        plan.bound = last;
-        reported
+        let bind = || Ok(((key_plan.cloned(), topic.into()), plan.bind(&self.origin, topic, key_plan, layouts)?));
+        let bound = bound.get(is_same, bind)?;
+        for slot in &bound.after {
+            let value = &mut values[slot.0 as usize];
+            if is_placeholder(value) {
+                *value = Value::Unchanged;
+            }
+        }
+        let before = match (op, key) {
+            (Op::Delete, Some((_, values))) if !bound.key.is_empty() => Image { values, slots: &bound.key },
+            (Op::Delete, _) if is_flat => Image { values, slots: &bound.after },
+            _ => Image { values, slots: &bound.before },
+        };
+        rows.change(&bound.layout, op, stamp, before, Image { values, slots: &bound.after })
     }
 
     /// The DDL of an initial read only describes the tables, and other databases' is not MySQL's.
@@ -320,6 +260,11 @@ impl ValuePlan {
         };
         self.origin.table.split(',').try_for_each(report)
     }
+}
+
+#[inline]
+fn is_same_plan(a: Option<&Arc<KeyPlan>>, b: Option<&Arc<KeyPlan>>) -> bool {
+    a.map(Arc::as_ptr) == b.map(Arc::as_ptr)
 }
 
 fn origin_in(text: impl Fn(&str) -> Result<String, Reason>) -> Result<Origin, Reason> {
@@ -360,13 +305,30 @@ impl RowPlan {
         {
             key.clear();
         }
-        Ok(Bound { before: self.before.slots_in(&layout), after: self.after.slots_in(&layout), layout, key })
+        let before = self.before.slots_in(&layout);
+        let last_key = layout.key.iter().map(|&column| before.get(column).filter(|slot| slot.is_present()));
+        let last_key = last_key.collect::<Option<Vec<_>>>().and_then(|slots| slots.iter().map(|slot| slot.0).max());
+        let spared = match (last_key, self.before.slots.last()) {
+            // A delete's columns are known from its old row alone.
+            (Some(key), Some(last)) if !self.after.slots.is_empty() => key as usize + 1..last.0 as usize + 1,
+            _ => 0..0,
+        };
+        Ok(Bound { before, after: self.after.slots_in(&layout), layout, key, spared })
     }
 }
 
 /// What stands in for a large value that an update left alone.
-#[inline]
-fn is_placeholder(value: Value) -> bool {
+#[inline(always)]
+fn is_placeholder(value: &Value) -> bool {
+    match value {
+        Value::Text(text) if !matches!(text, [b'_' | b'X' | b'{', ..]) => false,
+        Value::Number(_) | Value::True | Value::False | Value::Null => false,
+        _ => spells_placeholder(*value),
+    }
+}
+
+#[inline(never)]
+fn spells_placeholder(value: Value) -> bool {
     const TEXT: &[u8] = b"__debezium_unavailable_value";
     const BASE64: &[u8] = b"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
     const UUID: &[u8] = b"b68a35a7-17ad-35b3-af2a-ae46edb4545a";

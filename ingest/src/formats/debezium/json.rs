@@ -5,7 +5,8 @@ use std::sync::Arc;
 use lakewind_lake::Origin;
 
 use super::connect;
-use super::event::{KeyPlan, ValuePlan, key_role, value_role};
+use super::event::{ValuePlan, value_role};
+use super::key::{KeyPlan, key_role};
 use crate::decode::Reason;
 use crate::decode::layout::Layouts;
 use crate::decode::rows::Rows;
@@ -45,14 +46,13 @@ impl Plan for Arc<KeyPlan> {
 impl Envelope for Json {
     fn decode(&mut self, message: &mut Incoming, layouts: &mut Layouts, rows: &mut Rows) -> Result<(), Reason> {
         let Incoming { values, more_values: key_values, .. } = message;
-        let plan = self.values.read(message.value, values, &mut ())?;
         // A key in some other converter's form names no columns.
         let key = message.key.filter(|key| key.trim_ascii_start().starts_with(b"{"));
-        let key = key
-            .map(|key| self.keys.read(key, key_values, &mut ()))
-            .transpose()
-            .map_err(|reason| format!("in its key, {reason}"))?;
-        plan.report(message.topic, key.map(|key| (&*key, &key_values[..])), values, layouts, rows)
+        let key = key.map(|key| self.keys.read(key, key_values, &mut ()).map(|plan| &*plan)).transpose();
+        let spared = |plan: &ValuePlan| key.as_ref().map_or(0..0, |key| plan.spared(*key));
+        let plan = self.values.read_sparing(message.value, values, &mut (), spared)?;
+        let key = key.map_err(|reason| format!("in its key, {reason}"))?;
+        plan.report(message.topic, key.map(|key| (key, &key_values[..])), values, layouts, rows)
     }
 
     fn tombstone(

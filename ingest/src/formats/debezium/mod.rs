@@ -5,6 +5,7 @@ mod avro_schema;
 mod connect;
 mod event;
 mod json;
+mod key;
 mod mongo;
 mod registry;
 mod source;

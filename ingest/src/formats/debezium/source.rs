@@ -72,7 +72,7 @@ impl SourcePlan {
         matches!(self.log, Log::MySql { .. })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stamp(&self, op: Op, values: &[Value]) -> Result<(Op, Stamp), Reason> {
         let count = |slot: Slot| slot.of(values).positive();
         let time = match count(self.ts_us)? {
@@ -121,7 +121,7 @@ impl SourcePlan {
                 return Ok((op, Stamp { timing: Timing::AtClock, ..stamp }));
             }
             Value::Text(b"false" | b"incremental") => false,
-            phase => matches!(phase, Value::Text(_) | Value::Bool(true)),
+            phase => matches!(phase, Value::Text(_) | Value::True),
         };
         // Old MySQL connectors call their initial reads inserts.
         let is_read = op == Op::Read || (op == Op::Insert && in_snapshot);
