@@ -1,6 +1,5 @@
 //! What a change is, how changes are ordered, and the log columns that say so.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, TimestampMicrosecondArray};
@@ -102,6 +101,18 @@ pub struct Seq(pub [i64; 4]);
 impl Seq {
     pub const MAX: Self = Self([i64::MAX; 4]);
 
+    pub const TEXT_BYTES: usize = 59;
+
+    /// Fixed-width hexadecimal, so that the text sorts as the numbers do.
+    #[inline]
+    pub fn text(self) -> [u8; Self::TEXT_BYTES] {
+        let (mut hex, mut text) = (const_hex::Buffer::<32>::new(), [b'-'; Self::TEXT_BYTES]);
+        let words = hex.format_slice(self.0.map(i64::to_be_bytes).as_flattened()).as_bytes();
+        text[..8].copy_from_slice(&words[8..16]);
+        (1..4).for_each(|word| text[17 * word - 8..][..16].copy_from_slice(&words[16 * word..][..16]));
+        text
+    }
+
     pub fn epoch(self) -> i64 {
         self.0[0]
     }
@@ -138,19 +149,5 @@ impl Seq {
     pub fn after(self, steps: i64) -> Self {
         let [epoch, major, minor, ordinal] = self.0;
         Self([epoch, major, minor, ordinal + steps])
-    }
-}
-
-/// Fixed-width hexadecimal, so that the text sorts as the numbers do.
-impl fmt::Display for Seq {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [epoch, major, minor, ordinal] = self.0;
-        // Answers print one for each change, and padding through `write!` takes five times as long.
-        let mut hex = const_hex::Buffer::<8>::new();
-        f.write_str(&hex.format(&epoch.to_be_bytes())[8..])?;
-        [major, minor, ordinal].iter().try_for_each(|word| {
-            f.write_str("-")?;
-            f.write_str(hex.format(&word.to_be_bytes()))
-        })
     }
 }

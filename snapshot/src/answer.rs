@@ -1,6 +1,7 @@
 //! An answer that is known to be allowed: its columns, its filter, and the ways that its rows leave.
 
 mod jobs;
+mod net;
 mod split;
 
 use std::io::Write;

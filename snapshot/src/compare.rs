@@ -29,6 +29,8 @@ pub(crate) struct Comparison {
     pub table: String,
     pub key: Vec<String>,
     pub spellings: Vec<Spellings>,
+    /// Whether the later state's blocks hold only what was added to the earlier's.
+    pub adds_on: bool,
 }
 
 /// One key whose row differs; in a table with no key, one row that is there once more or once less.
@@ -91,8 +93,11 @@ impl Comparison {
         for versions in window.keys() {
             let split = versions.iter().position(|entry| window.blocks[entry.block as usize].is_later);
             let (earlier, later) = versions.split_at(split.unwrap_or(versions.len()));
+            if self.adds_on && later.is_empty() {
+                continue;
+            }
             self.earlier.pick(&changes, earlier, &mut old_picks, self)?;
-            self.later.pick(&changes, later, &mut new_picks, self)?;
+            self.later.pick(&changes, if self.adds_on { versions } else { later }, &mut new_picks, self)?;
             keys.push((earlier, old_picks.places.len(), new_picks.places.len()));
         }
         let (old, new) = (self.earlier.rows(old_picks, window)?, self.later.rows(new_picks, window)?);

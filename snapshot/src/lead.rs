@@ -1,14 +1,14 @@
 //! The columns that come before a table's own, in answers that are changes.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray, StringBuilder};
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use lakewind_lake::change::{OFFSET, OP, ORIGIN, PARTITION, SOURCE_TS, TS, instant_type};
 use lakewind_lake::facts::OrderColumns;
 use lakewind_lake::schema::Column;
-use lakewind_lake::{Op, Result};
+use lakewind_lake::{Op, Result, Seq};
 
 use crate::state::system;
 
@@ -43,11 +43,9 @@ pub(crate) fn ops(ops: impl Iterator<Item = Op>) -> ArrayRef {
 
 pub(crate) fn order_columns(stored: &RecordBatch) -> Result<Vec<ArrayRef>> {
     let order = OrderColumns::of(stored)?;
-    let mut seqs = StringBuilder::new();
-    for row in 0..stored.num_rows() {
-        let _ = write!(seqs, "{}", order.seq(row));
-        seqs.append_value("");
-    }
+    let seqs: Vec<_> = (0..stored.num_rows()).map(|row| order.seq(row).text()).collect();
+    let offsets = OffsetBuffer::from_repeated_length(Seq::TEXT_BYTES, seqs.len());
+    let seqs = StringArray::try_new(offsets, seqs.into_flattened().into(), None)?;
     let times = stored.column(stored.schema_ref().index_of(TS)?).clone();
-    Ok(vec![ops((0..stored.num_rows()).map(|row| order.op(row))), times, Arc::new(seqs.finish())])
+    Ok(vec![ops((0..stored.num_rows()).map(|row| order.op(row))), times, Arc::new(seqs)])
 }

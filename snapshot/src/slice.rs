@@ -1,19 +1,21 @@
 //! The changes between two times in log order, or between two cursors in the order of arrival.
 
+mod picking;
+
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use lakewind_lake::change::{ARRIVAL, OFFSET, PARTITION};
 use lakewind_lake::schema::{Keying, StoredColumn};
-use lakewind_lake::{Op, Result, SourceTime, Table, parallel};
+use lakewind_lake::{Result, SourceTime, Table, parallel};
 
 use crate::base::Reach;
-use crate::gate::{Gate, Shown, Visible};
-use crate::merge::{
-    Block, Changes, Donor, Entry, KeyOrder, KeySet, MAX_LOOKED_UP, Picks, Position, RowLimits, Scan, Spool, Window,
-    WindowPlan, with_order,
-};
+use crate::gate::Gate;
+use crate::merge::{Block, Entry, KeyOrder, KeySet, MAX_LOOKED_UP, Position, RowLimits, Scan, Spool, Window, WindowPlan, with_order};
 use crate::state::{Filled, StateRead, log_inputs};
+use picking::{Picking, arrivals, first_deliveries};
+
+pub(crate) use picking::drop_old_images;
 
 /// Makes some of an answer's rows, on any thread.
 pub(crate) type Job<T> = Box<dyn FnOnce() -> Result<T> + Send>;
@@ -77,6 +79,11 @@ impl SliceRead<'_> {
         let late =
             self.table.log().files().filter(|file| limits.may_hold(file)).filter_map(|file| file.facts.earliest_late);
         let after = late.fold(from, |after, late| after.min(late.previous()));
+        let with_repeats = RowLimits { after, ..limits };
+        let has_old_images = self.table.log().files().any(|file| file.facts.old_images > 0 && with_repeats.may_hold(file));
+        if !self.key.is_empty() && !has_old_images && !self.needs_state(limits) {
+            return self.without_repeats(by_seq, with_repeats, from);
+        }
         let order = Arc::new(match self.key {
             [] => KeyOrder::by_values(self.table, self.table.schema().columns_between(after, to.instant), None),
             key => KeyOrder::by_key(self.table, key)?,
@@ -86,9 +93,8 @@ impl SliceRead<'_> {
             let read = StateRead::new(self.table, order, to, self.columns.clone(), self.budget_bytes);
             StateRead { keys, base_limit: Some(Reach { instant: after, ..to }), winners_only: false, ..read }.plan()?.1
         } else {
-            let limits = RowLimits { after, ..limits };
-            Scan { limits, ..Scan::new(order, self.fields().into_iter().chain(by_seq.fields()), self.budget_bytes) }
-                .windows(log_inputs(self.table, limits, |_| false))?
+            Scan { limits: with_repeats, ..Scan::new(order, self.fields().into_iter().chain(by_seq.fields()), self.budget_bytes) }
+                .windows(log_inputs(self.table, with_repeats, |_| false))?
         };
         let hides_old_images = self.key.is_empty();
         self.reordered(by_key, by_seq, move |picking| first_deliveries(picking, from, hides_old_images))
@@ -119,6 +125,23 @@ impl SliceRead<'_> {
         Ok(jobs(scan.windows(log_inputs(self.table, limits, |_| false))?, &schema, &[]))
     }
 
+    /// A change and its repeats share their place and their key, so one sort by place brings them together.
+    fn without_repeats(&self, by_seq: Arc<KeyOrder>, limits: RowLimits, from: SourceTime) -> Result<Vec<Job<Filled>>> {
+        let scan = Scan { limits, ..Scan::new(by_seq, self.fields(), self.budget_bytes) };
+        let schema = scan.schema.clone();
+        let job = |plan: WindowPlan| {
+            let schema = schema.clone();
+            Box::new(move || {
+                let window = plan.load()?;
+                let changes = window.changes()?;
+                let first = window.keys().filter_map(|deliveries| changes.first_delivery(deliveries));
+                let places: Vec<_> = first.filter(|&entry| changes.ts(entry) > from).map(Entry::place).collect();
+                Ok(window.gather(&schema, &places)?.into())
+            }) as Job<Filled>
+        };
+        Ok(scan.windows(log_inputs(self.table, limits, |_| false))?.into_iter().map(job).collect())
+    }
+
     /// Picks changes from windows by key, and sorts them into another order.
     fn reordered(
         &self,
@@ -130,17 +153,8 @@ impl SliceRead<'_> {
         let spool = Spool::new(order.clone(), self.budget_bytes, by_key.len());
         let (columns, wanted, gate) = (self.columns.clone(), schema.clone(), self.gate.clone());
         let sorted = parallel::map(by_key, move |plan| {
-            let window = plan.load()?;
-            let changes = window.changes()?;
-            let visible = Visible::of(gate.as_deref(), &window, &changes)?;
-            let mut picking =
-                Picking { window: &window, changes, visible, picks: Picks::default(), demoted: Vec::new() };
-            pick(&mut picking)?;
-            let Picking { picks, demoted, .. } = picking;
-            let rows = picks.gather(&window, &wanted, &columns)?;
-            let rows = gate.as_ref().map_or(Ok(rows.clone()), |gate| gate.demote(&rows, &demoted, &columns))?;
-            let rows = Block::new(rows, &order)?;
-            Ok((spool.add(&Window::of(vec![rows]).all(&wanted)?)?, picks.missing))
+            let Filled { batch, missing } = Picking::rows(&plan.load()?, gate.as_deref(), &wanted, &columns, &pick)?;
+            Ok((spool.add(&Window::of(vec![Block::new(batch, &order)?]).all(&wanted)?)?, missing))
         })?;
         let (pieces, missing): (Vec<_>, Vec<_>) = sorted.into_iter().unzip();
         Ok(jobs(WindowPlan::cut(pieces.into_iter().flatten().collect()), &schema, &missing.concat()))
@@ -153,101 +167,4 @@ fn jobs(windows: Vec<WindowPlan>, schema: &arrow::datatypes::SchemaRef, missing:
         Box::new(move || Ok(Filled { batch: plan.load()?.all(&schema)?, missing })) as Job<Filled>
     };
     windows.into_iter().map(job).collect()
-}
-
-/// An old image only counts where its update has another key.
-pub(crate) fn drop_old_images(changes: &Changes, versions: &mut Vec<Entry>) {
-    versions.dedup_by(|next, kept| {
-        let keeps_its_key =
-            changes.op(*kept) == Op::Before && changes.seq(*next).old_image() == changes.seq(*kept).row_place();
-        if keeps_its_key {
-            *kept = *next;
-        }
-        keeps_its_key
-    });
-}
-
-/// The changes that are taken from one window.
-struct Picking<'a> {
-    window: &'a Window,
-    changes: Changes<'a>,
-    visible: Visible,
-    picks: Picks,
-    /// The picks that are given as deletes.
-    demoted: Vec<usize>,
-}
-
-/// Each change whose first delivery is dated after `from`.
-fn first_deliveries(
-    Picking { window, changes, visible, picks, demoted }: &mut Picking,
-    from: SourceTime,
-    hides_old_images: bool,
-) -> Result<()> {
-    let mut versions = Vec::new();
-    for unordered in window.keys() {
-        changes.distinct(unordered, &mut versions);
-        drop_old_images(changes, &mut versions);
-        changes.walk(&versions, |index, holders| {
-            match (versions[index], visible.shown(changes, &versions, index)) {
-                (entry, _) if changes.ts(entry) <= from || (hides_old_images && changes.op(entry) == Op::Before) => {
-                    Ok(())
-                }
-                (_, Shown::Not) => Ok(()),
-                (entry, shown) => {
-                    demoted.extend((shown == Shown::AsDelete).then_some(picks.places.len()));
-                    picks.push_held(entry, holders)
-                }
-            }
-        })?;
-    }
-    Ok(())
-}
-
-/// Each change within two positions.
-fn arrivals(
-    Picking { window, changes, visible, picks, demoted }: &mut Picking,
-    after: Option<Position>,
-    through: Position,
-) -> Result<()> {
-    // A base's rows have no position, and are before any that is wanted.
-    let positions: Vec<_> = window.blocks.iter().map(|block| Position::reader(&block.batch).ok()).collect();
-    let position = |entry: Entry| positions[entry.block as usize].as_ref().map(|read| read(entry.row as usize));
-    let (mut versions, mut wanted, mut hidden_first) = (Vec::new(), Vec::new(), Vec::new());
-    for unordered in window.keys() {
-        wanted.clear();
-        wanted.extend(unordered.iter().filter(|&&entry| position(entry) > after && position(entry) <= Some(through)));
-        // A change and its copy with the values filled in share a position.
-        wanted.sort_by_key(|&entry| (changes.seq(entry), position(entry)));
-        wanted.dedup_by_key(|entry| position(*entry));
-        changes.distinct(unordered, &mut versions);
-        drop_old_images(changes, &mut versions);
-        // A reader may not have been told of a hidden change, and so must not be given an older one that arrives after it.
-        hidden_first.clear();
-        hidden_first.extend(unordered.iter().filter_map(|&entry| {
-            let index = versions.binary_search_by_key(&changes.seq(entry), |&version| changes.seq(version)).ok()?;
-            (!visible.has(versions[index]) && changes.op(entry) != Op::Truncate).then(|| (index, position(entry)))
-        }));
-        hidden_first.sort_unstable();
-        (1..hidden_first.len())
-            .rev()
-            .for_each(|at| hidden_first[at - 1].1 = hidden_first[at - 1].1.min(hidden_first[at].1));
-        let mut rest = wanted.iter().copied().peekable();
-        changes.walk(&versions, |index, holders| {
-            let (version, shown) = (versions[index], visible.shown(changes, &versions, index));
-            let hidden_from = hidden_first.get(hidden_first.partition_point(|(hidden, _)| *hidden <= index));
-            while let Some(entry) = rest.next_if(|&entry| changes.seq(entry) <= changes.seq(version)) {
-                let is_outranked =
-                    shown == Shown::Whole && hidden_from.is_some_and(|(_, first)| *first < position(entry));
-                if shown != Shown::Not && !is_outranked && changes.seq(entry) == changes.seq(version) {
-                    demoted.extend((shown == Shown::AsDelete).then_some(picks.places.len()));
-                    picks.places.push(entry.place());
-                    picks.fill(changes.unchanged(entry)?, |column| {
-                        Ok(holders.get(column).copied().unwrap_or(Donor::Row(version)))
-                    })?;
-                }
-            }
-            Ok(())
-        })?;
-    }
-    Ok(())
 }

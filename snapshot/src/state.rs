@@ -49,6 +49,7 @@ pub(crate) fn overruled_at(batch: &RecordBatch, row: usize) -> SourceTime {
 }
 
 /// Turns each window of a state into rows.
+#[derive(Clone)]
 pub struct State {
     columns: Vec<StoredColumn>,
     pub truncate: Option<Seq>,
@@ -108,6 +109,15 @@ impl<'a> StateRead<'a> {
         self.plan_from(None, self.all_inputs())
     }
 
+    /// The changes within `period`, which begins where this read ends.
+    pub(crate) fn later_pieces(&self, period: RowLimits) -> Result<Vec<Piece>> {
+        Scan { limits: period, ..self.merging() }.pieces(log_inputs(self.table, period, |_| false))
+    }
+
+    fn merging(&self) -> Scan {
+        Scan { winners_only: self.winners_only, keys: self.keys.clone(), range: self.range.clone(), ..self.scan(self.fields()) }
+    }
+
     fn all_inputs(&self) -> Vec<Input> {
         log_inputs(self.table, self.limits, |_| false)
     }
@@ -140,13 +150,7 @@ impl<'a> StateRead<'a> {
         if base.is_some() && filled.as_ref().is_some_and(|filled| !filled.all_found) {
             filled = self.fill_moved(&self.all_inputs())?;
         }
-        let mut pieces = Scan {
-            winners_only: self.winners_only,
-            keys: self.keys.clone(),
-            range: self.range.clone(),
-            ..self.scan(self.fields())
-        }
-        .pieces(inputs)?;
+        let mut pieces = self.merging().pieces(inputs)?;
         if let Some(filled) = filled {
             state.last_move = state.last_move.max(Some(filled.last));
             pieces.extend(filled.pieces);

@@ -1,10 +1,10 @@
-use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Float64Type, Schema, SchemaRef, ToByteSlice};
 use bytes::Bytes;
+use hashbrown::HashSet;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
@@ -58,16 +58,17 @@ impl GroupEncoder {
         let kind = field.data_type();
         // An answer is sorted by its key, which is usually first. The range of other text tells little.
         let has_range = field.name() == TS || (self.purpose == Purpose::Answer && (index == 0 || kind.is_primitive()));
+        let Sample { repeats_often, is_short } = sample.map(|batch| Sample::of(batch.column(index))).unwrap_or_default();
         let properties = WriterProperties::builder()
-            .set_dictionary_enabled(
-                *kind == DataType::Utf8 && sample.is_some_and(|batch| repeats_often(batch.column(index))),
-            )
+            .set_dictionary_enabled(*kind == DataType::Utf8 && repeats_often)
             .set_offset_index_disabled(true)
             .set_write_batch_size(8192)
             .set_statistics_enabled(if has_range { EnabledStatistics::Chunk } else { EnabledStatistics::None })
             .set_compression(match self.purpose {
                 Purpose::Log => Compression::ZSTD(ZstdLevel::default()),
                 Purpose::Base => Compression::LZ4_RAW,
+                // Snappy would take longer than all the rest of the encoding, to save a few bytes a row.
+                Purpose::Fresh | Purpose::Answer if is_short && !repeats_often => Compression::UNCOMPRESSED,
                 Purpose::Fresh | Purpose::Answer => Compression::SNAPPY,
             });
         match kind {
@@ -109,16 +110,29 @@ fn writer<W: Write + Send>(
     Ok(ArrowWriter::try_new_with_options(sink, schema, options)?.into_serialized_writer()?)
 }
 
-/// Whether a dictionary is worth building, judging by a sample.
-fn repeats_often(texts: &ArrayRef) -> bool {
-    const SAMPLE: usize = 512;
-    let texts = texts.as_string::<i32>();
-    let sample: Vec<_> = (0..texts.len())
-        .step_by(texts.len() / SAMPLE + 1)
-        .filter(|&row| texts.is_valid(row))
-        .map(|row| texts.value(row))
-        .collect();
-    sample.iter().collect::<HashSet<_>>().len() * 10 <= sample.len() * 9
+/// What a few of a column's texts or doubles show.
+#[derive(Default)]
+struct Sample {
+    repeats_often: bool,
+    is_short: bool,
+}
+
+impl Sample {
+    const ROWS: usize = 512;
+    const SHORT_BYTES: usize = 10;
+
+    fn of(column: &ArrayRef) -> Self {
+        let rows = (0..column.len()).step_by(column.len() / Self::ROWS + 1).filter(|&row| column.is_valid(row));
+        let values: Vec<&[u8]> = match column.data_type() {
+            DataType::Utf8 => rows.map(|row| column.as_string::<i32>().value(row).as_bytes()).collect(),
+            DataType::Float64 => rows.map(|row| column.as_primitive::<Float64Type>().values()[row].to_byte_slice()).collect(),
+            _ => return Self::default(),
+        };
+        Self {
+            repeats_often: values.iter().collect::<HashSet<_>>().len() * 10 <= values.len() * 9,
+            is_short: values.iter().map(|value| value.len()).sum::<usize>() <= values.len() * Self::SHORT_BYTES,
+        }
+    }
 }
 
 impl RowGroup {

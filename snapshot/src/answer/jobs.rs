@@ -2,10 +2,8 @@
 
 use std::sync::{Arc, Once};
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StructArray};
-use arrow::buffer::NullBuffer;
-use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef};
 use lakewind_config::Mask;
 use lakewind_lake::change::{OP, SEQ, SUPERSEDED, TS, repeated_instant};
 use lakewind_lake::columnar::conform;
@@ -14,18 +12,17 @@ use lakewind_lake::{Error, Op, Result, SourceTime};
 
 use super::{Answer, Kind};
 use crate::base::Reach;
-use crate::compare::{Comparison, Side};
 use crate::gate::Gate;
 use crate::merge::{KeyOrder, Position, RowLimits, Window, WindowPlan, with_order};
 use crate::projection::Projection;
-use crate::slice::{Job, SliceRead, keys_within};
+use crate::slice::{Job, SliceRead};
 use crate::state::{Filled, Found, StateRead, system};
-use crate::view::{OnMissing, View, prepend};
+use crate::view::{OnMissing, View};
 use crate::{history, lead};
 
-type Jobs = Vec<Job<RecordBatch>>;
+pub(super) type Jobs = Vec<Job<RecordBatch>>;
 
-fn for_windows(
+pub(super) fn for_windows(
     windows: Vec<WindowPlan>,
     rows: impl Fn(&Window) -> Result<RecordBatch> + Send + Sync + 'static,
 ) -> Jobs {
@@ -42,7 +39,7 @@ fn as_changes(view: &View, stored: &Filled) -> Result<RecordBatch> {
 }
 
 /// The stored columns that a view reads.
-fn stored_schema(view: &View, wants_order: bool) -> SchemaRef {
+pub(super) fn stored_schema(view: &View, wants_order: bool) -> SchemaRef {
     let fields: Vec<_> = view.sources().iter().map(StoredColumn::field).collect();
     if wants_order || view.needs_order() { with_order(fields) } else { Arc::new(Schema::new(fields)) }
 }
@@ -62,7 +59,7 @@ impl Answer {
     }
 
     /// With `at`, the columns are as they were then, also in older rows. Without, each row is as it was sent.
-    fn view(&self, shown: SchemaRef, at: Option<SourceTime>) -> View {
+    pub(super) fn view(&self, shown: SchemaRef, at: Option<SourceTime>) -> View {
         let is_read = |name: &str| {
             self.filter.iter().map(|filter| &filter.schema).chain([&shown]).any(|schema| schema.index_of(name).is_ok())
         };
@@ -83,7 +80,7 @@ impl Answer {
         }
     }
 
-    fn state(&self, view: &View, reach: Reach) -> Result<StateRead<'_>> {
+    pub(super) fn state(&self, view: &View, reach: Reach) -> Result<StateRead<'_>> {
         let order = self.order.clone().ok_or_else(|| Error::Failed("a slice has no state".into()))?;
         let read = StateRead::new(&self.table, order, reach, view.sources(), self.budget_bytes);
         Ok(StateRead { keys: self.keys.clone(), range: self.range.clone(), winners_only: !self.key.is_empty(), ..read })
@@ -172,64 +169,5 @@ impl Answer {
             view.apply(&versions, [&lead::order_columns(&versions.batch)?, &interval[..], origins.columns()].concat())?
                 .filtered()
         }))
-    }
-
-    fn net(&self, from: SourceTime) -> Result<Jobs> {
-        let (Some(before), Some(order)) = (self.before.clone(), &self.order) else { return Ok(Vec::new()) };
-        let DataType::Struct(own) = before.data_type().clone() else { return Ok(Vec::new()) };
-        // A filter on the table's columns picks each state's rows, so that a row that leaves it is a delete.
-        let on_result = self.filter.clone().filter(|filter| filter.schema.index_of(self.lead[0].name()).is_ok());
-        let mut read = own.to_vec();
-        let filtered = super::fields(&self.columns).filter(|field| {
-            own.find(field.name()).is_none()
-                && on_result.as_ref().is_some_and(|filter| filter.schema.index_of(field.name()).is_ok())
-        });
-        read.extend(filtered);
-        let limits = RowLimits { after: from, loads_through: SourceTime::MIN, ..RowLimits::up_to(self.reach) };
-        let keys = match &self.keys {
-            None if self.only_changed_keys_differ(from, limits) => keys_within(&self.table, order, limits)?,
-            keys => keys.clone(),
-        };
-        let mut pieces = Vec::new();
-        let mut side = |instant: SourceTime, is_later: bool| {
-            let view = self.view(Arc::new(Schema::new(read.clone())), Some(instant.min(self.shape_time)));
-            let view = View { lead: Vec::new(), filter: view.filter.filter(|_| on_result.is_none()), ..view };
-            let state = self.state(&view, Reach { instant, ..self.reach })?;
-            let (state, own) = StateRead { keys: keys.clone(), with_order: view.needs_order(), ..state }.pieces()?;
-            pieces.extend(own.into_iter().map(|piece| if is_later { piece.into_later(None) } else { piece }));
-            Result::<_>::Ok(Side { state: Some(state), stored: stored_schema(&view, false), view: Arc::new(view) })
-        };
-        let (earlier, later) = (side(from, false)?, side(self.reach.instant, true)?);
-        let comparison = Comparison {
-            earlier,
-            later,
-            table: self.table.name().to_string(),
-            key: self.key.clone(),
-            spellings: Vec::new(),
-        };
-        let key: Vec<_> = self.key_columns().into_iter().map(|column| column.name).collect();
-        let (lead, shown) = ([self.lead[0].clone(), before], self.shown.clone());
-        Ok(for_windows(WindowPlan::cut(pieces), move |window| {
-            let differences = comparison.differences(window)?;
-            let had_row = NullBuffer::from_iter(differences.each.iter().map(|each| each.op != Op::Insert));
-            let old = differences.old.columns()[..own.len()].to_vec();
-            let old = StructArray::try_new_with_length(own.clone(), old, Some(had_row), differences.each.len())?;
-            let ops = lead::ops(differences.each.iter().map(|each| each.op));
-            let rows = prepend(&lead, vec![ops, Arc::new(old)], &differences.rows(&key)?)?;
-            let passing = on_result.as_ref().map(|filter| filter.passes(&rows)).transpose()?;
-            let rows = conform(&rows, &shown)?;
-            Ok(passing.map_or(Ok(rows.clone()), |passing| filter_record_batch(&rows, &passing))?)
-        }))
-    }
-
-    /// Whether a key with no change in a period has the same row at both its ends.
-    fn only_changed_keys_differ(&self, from: SourceTime, limits: RowLimits) -> bool {
-        let schema = self.table.schema();
-        let is_within = |time: SourceTime| from < time && time <= limits.through;
-        !self.key.is_empty()
-            && !self.table.log().files().any(|file| file.facts.truncates > 0 && limits.may_hold(file))
-            && !schema.loads.iter().any(|load| is_within(load.cut.at))
-            && !schema.alterations.iter().any(|altered| is_within(altered.ts))
-            && !schema.shapes.iter().any(|shape| is_within(shape.since))
     }
 }

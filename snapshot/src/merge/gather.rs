@@ -115,25 +115,30 @@ impl<'a> Gather<'a> {
             .map(|array| array.as_string::<i32>())
             .map(|texts| (texts.value_offsets(), texts.value_data()))
             .collect();
-        let (rows, bytes) = sources.iter().fold((0, 0), |(rows, bytes), (offsets, _)| {
-            (rows + offsets.len(), bytes + (offsets[offsets.len() - 1] - offsets[0]) as usize)
-        });
-        let mut values: Vec<u8> = Vec::with_capacity(bytes * self.places.len() / rows * 9 / 8 + SHORT_TEXT);
-        let ends = self.places.iter().map(|&(block, row)| {
-            let (offsets, source) = sources[block as usize];
-            let (start, end) = (offsets[row as usize] as usize, offsets[row as usize + 1] as usize);
-            let length = values.len() + (end - start);
-            match source[start..].first_chunk::<SHORT_TEXT>() {
-                Some(padded) if end - start <= SHORT_TEXT => values.extend_from_slice(padded),
-                _ => values.extend_from_slice(&source[start..end]),
-            }
-            values.truncate(length);
+        // Measuring comes first, in a short loop whose waits for memory overlap.
+        let (mut starts, mut length) = (vec![0; self.places.len()], 0);
+        let ends = self.places.iter().zip(&mut starts).map(|(&(block, row), start)| {
+            let bounds = &sources[block as usize].0[row as usize..row as usize + 2];
+            (*start, length) = (bounds[0], length + (bounds[1] - bounds[0]) as usize);
             length as i32
         });
         let offsets: Vec<_> = std::iter::once(0).chain(ends).collect();
-        if i32::try_from(values.len()).is_err() {
+        if i32::try_from(length).is_err() {
             return Err(Error::Failed("the versions of a few keys hold over 2 GiB of text in one column".into()));
         }
+        let mut values: Vec<u8> = Vec::with_capacity(length + SHORT_TEXT);
+        let room = values.spare_capacity_mut();
+        for ((&(block, _), &start), &[at, end]) in self.places.iter().zip(&starts).zip(offsets.array_windows()) {
+            let (source, room, length) = (&sources[block as usize].1[start as usize..], &mut room[at as usize..], (end - at) as usize);
+            if let Some(padded) = source.first_chunk::<SHORT_TEXT>() {
+                room[..SHORT_TEXT].write_copy_of_slice(padded);
+            }
+            if length > SHORT_TEXT || source.len() < SHORT_TEXT {
+                room[..length].write_copy_of_slice(&source[..length]);
+            }
+        }
+        // SAFETY: the loop has written the bytes between each two offsets, which run from 0 to `length`.
+        unsafe { values.set_len(length) };
         // SAFETY: the offsets rise from 0 to the length of `values`, there is one more of them than of
         // validity bits, and between any two lies one whole value of a valid string array.
         Ok(Arc::new(unsafe {

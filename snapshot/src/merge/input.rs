@@ -31,6 +31,11 @@ pub(crate) struct OpenInput {
 /// One row group of an input.
 pub(crate) type Unit = (Arc<OpenInput>, usize);
 
+/// About what a row group takes in memory.
+pub(super) fn whole_bytes((open, _): &Unit) -> u64 {
+    open.input.file.facts.decoded_bytes / open.footer.parquet.row_groups() as u64
+}
+
 /// By path, which no two files share, and their size in all.
 type Footers = (HashMap<String, Arc<Footer>>, usize);
 

@@ -5,7 +5,8 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use lakewind_lake::Result;
 
-use super::key::{KeyOrder, Keys};
+use super::keys::Keys;
+use super::order::KeyOrder;
 use super::piece::GroupSummary;
 
 /// With more keys than this, merging everything is about as quick as looking them up.

@@ -6,7 +6,9 @@
 
 mod gather;
 mod input;
-mod key;
+mod keys;
+mod order;
+mod sorter;
 mod key_set;
 mod later_keys;
 mod limits;
@@ -19,7 +21,7 @@ mod spool;
 mod window;
 
 pub use input::Input;
-pub use key::KeyOrder;
+pub use order::KeyOrder;
 pub(crate) use key_set::KeySet;
 pub use key_set::MAX_LOOKED_UP;
 pub(crate) use limits::{Position, RowLimits};

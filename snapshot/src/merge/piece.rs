@@ -10,7 +10,8 @@ use base64::prelude::BASE64_STANDARD;
 use lakewind_lake::{Result, Seq};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::key::{KeyOrder, Keys};
+use super::keys::Keys;
+use super::order::KeyOrder;
 
 /// The Parquet property of a sorted file that holds its [`GroupSummary`] list.
 pub const GROUPS_PROPERTY: &str = "lakewind.groups";

@@ -6,8 +6,8 @@ use arrow::buffer::BooleanBuffer;
 use lakewind_lake::{Result, parallel};
 use serde::{Deserialize, Serialize};
 
-use super::input::{Input, Unit};
-use super::key::Keys;
+use super::input::{Input, Unit, whole_bytes};
+use super::keys::Keys;
 use super::piece::GroupSummary;
 use super::scan::Scan;
 
@@ -66,11 +66,10 @@ impl KeyRange {
 
 /// Row groups at even steps through the input, each with the bytes of its step.
 fn sample(units: Vec<Unit>) -> Vec<(Unit, u64)> {
-    let size = |(open, _): &Unit| open.input.file.facts.decoded_bytes / open.footer.parquet.row_groups() as u64;
-    let step = units.iter().map(size).sum::<u64>() / SAMPLED_GROUPS;
+    let step = units.iter().map(whole_bytes).sum::<u64>() / SAMPLED_GROUPS;
     let mut passed = 0;
     let pick = |unit: Unit| {
-        passed += size(&unit);
+        passed += whole_bytes(&unit);
         (passed > step).then(|| (unit, std::mem::take(&mut passed)))
     };
     units.into_iter().filter_map(pick).collect()

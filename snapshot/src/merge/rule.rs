@@ -114,9 +114,19 @@ impl Changes<'_> {
     pub fn distinct(&self, versions: &[Entry], distinct: &mut Vec<Entry>) {
         distinct.clear();
         distinct.extend_from_slice(versions);
-        // Of a change and its copy with the values filled in, the copy is kept.
-        distinct.sort_by_key(|&entry| (self.seq(entry), self.ts(entry), self.marks(entry).is_some()));
+        distinct.sort_by_key(|&entry| (self.seq(entry), self.delivery(entry)));
         distinct.dedup_by_key(|entry| self.seq(*entry));
+    }
+
+    /// The one that counts, of the deliveries of one change.
+    #[inline]
+    pub fn first_delivery(&self, deliveries: &[Entry]) -> Option<Entry> {
+        if let [only] = deliveries { Some(*only) } else { deliveries.iter().copied().min_by_key(|&entry| self.delivery(entry)) }
+    }
+
+    /// Of a change and its copy with the values filled in, the copy comes first.
+    fn delivery(&self, entry: Entry) -> (SourceTime, bool) {
+        (self.ts(entry), self.marks(entry).is_some())
     }
 
     /// The version that holds `column` for the change at `place`.

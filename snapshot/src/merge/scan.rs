@@ -11,7 +11,7 @@ use lakewind_lake::facts::OrderColumns;
 use lakewind_lake::{Op, Result, parallel};
 
 use super::input::{Input, OpenInput, Unit};
-use super::key::KeyOrder;
+use super::order::KeyOrder;
 use super::key_set::KeySet;
 use super::limits::RowLimits;
 use super::piece::{Block, GroupSummary};

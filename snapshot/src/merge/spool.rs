@@ -12,7 +12,7 @@ use arrow::ipc::writer::StreamWriter;
 use lakewind_lake::columnar::{decoded_bytes, split_evenly};
 use lakewind_lake::{Error, Result};
 
-use super::key::KeyOrder;
+use super::order::KeyOrder;
 use super::piece::{Block, GroupSummary, Piece};
 
 /// A window holds a piece of every sorted batch, so pieces are a small part of one.

@@ -7,7 +7,7 @@ use lakewind_lake::Result;
 use lakewind_lake::columnar::batch_of;
 
 use super::gather::{Gather, Place};
-use super::key::Keys;
+use super::keys::Keys;
 use super::piece::{Block, Piece};
 
 /// A window closes at the first piece boundary past this much input.

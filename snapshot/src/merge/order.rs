@@ -1,14 +1,13 @@
-//! Keys as bytes that sort as the keys do. Sorted files record such bytes, so the encoding is part of the stored form.
+//! The orders that rows are sorted in.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Field, Int64Type, SchemaRef};
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::{Field, SchemaRef};
 use lakewind_lake::change::{ARRIVAL, OFFSET, PARTITION, SEQ, system_fields};
 use lakewind_lake::facts::OrderColumns;
 use lakewind_lake::schema::Column;
-use lakewind_lake::text::{self, ValueWriter};
 use lakewind_lake::{ColumnType, Error, Op, Result, SourceTime, Table};
 
+use super::keys::Keys;
 use crate::projection::Projection;
 
 /// What rows are sorted by.
@@ -19,15 +18,6 @@ pub struct KeyOrder {
     allows_nulls: bool,
     name: String,
     table: String,
-}
-
-pub(crate) enum Keys {
-    /// One integer column, with the sign bit flipped.
-    Integers(Vec<u64>),
-    Bytes {
-        ends: Vec<usize>,
-        bytes: Vec<u8>,
-    },
 }
 
 impl KeyOrder {
@@ -118,34 +108,7 @@ impl KeyOrder {
     }
 
     pub(crate) fn encode<'a>(&self, columns: impl Iterator<Item = &'a ArrayRef>, rows: usize) -> Result<Keys> {
-        let as_sortable = |column: &ArrayRef| match column.data_type() {
-            kind if kind.is_temporal() || kind.is_integer() => cast(column, &DataType::Int64),
-            _ => Ok(column.clone()),
-        };
-        let columns: Vec<_> = columns.map(as_sortable).collect::<Result<_, _>>()?;
-        if let [column] = &columns[..]
-            && !self.allows_nulls
-            && let Some(integers) = column.as_primitive_opt::<Int64Type>()
-        {
-            let flipped = |value: i64| value.cast_unsigned() ^ (1 << 63);
-            return Ok(Keys::Integers(match integers.null_count() {
-                0 => integers.values().iter().map(|&value| flipped(value)).collect(),
-                _ => integers.iter().map(|value| value.map_or(0, flipped)).collect(),
-            }));
-        }
-        let writers: Vec<_> = columns.iter().map(key_writer).collect::<Result<_>>()?;
-        let mut bytes = Vec::new();
-        let end_of = |row| {
-            for (write, column) in writers.iter().zip(&columns) {
-                bytes.extend(self.allows_nulls.then(|| u8::from(column.is_valid(row))));
-                if column.is_valid(row) {
-                    write(row, &mut bytes);
-                }
-            }
-            bytes.len()
-        };
-        let ends = std::iter::once(0).chain((0..rows).map(end_of)).collect();
-        Ok(Keys::Bytes { ends, bytes })
+        Keys::encode(columns, rows, self.allows_nulls)
     }
 
     /// Only a truncate or a partial old image has no key. Others without one would be merged into one row, or delete nothing.
@@ -163,88 +126,5 @@ impl KeyOrder {
             }
         }
         Ok(())
-    }
-}
-
-fn key_writer(column: &ArrayRef) -> Result<ValueWriter<'_>> {
-    Ok(match column.data_type() {
-        DataType::Int64 => {
-            let values = column.as_primitive::<Int64Type>().values();
-            Box::new(move |row, out| out.extend_from_slice(&(values[row] ^ i64::MIN).to_be_bytes()))
-        }
-        DataType::Decimal128(..) => {
-            let values = column.as_primitive::<Decimal128Type>().values();
-            Box::new(move |row, out| out.extend_from_slice(&(values[row] ^ i128::MIN).to_be_bytes()))
-        }
-        _ => {
-            let write = text::plain(column)?;
-            // No byte of UTF-8 is 255, so adding one to each frees zero to end the text.
-            Box::new(move |row, out| {
-                let start = out.len();
-                write(row, out);
-                out[start..].iter_mut().for_each(|byte| *byte += 1);
-                out.push(0);
-            })
-        }
-    })
-}
-
-impl Keys {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Integers(keys) => keys.len(),
-            Self::Bytes { ends, .. } => ends.len() - 1,
-        }
-    }
-
-    pub fn held_bytes(&self) -> usize {
-        8 * self.len() + if let Self::Bytes { bytes, .. } = self { bytes.len() } else { 0 }
-    }
-
-    pub fn are_rising(&self) -> bool {
-        match self {
-            Self::Integers(keys) => keys.is_sorted(),
-            Self::Bytes { .. } => (0..self.len()).map(|row| self.bytes(row)).is_sorted(),
-        }
-    }
-
-    /// Empty for integers, whose prefix is all of them.
-    #[inline]
-    pub fn bytes(&self, row: usize) -> &[u8] {
-        match self {
-            Self::Integers(_) => &[],
-            Self::Bytes { ends, bytes } => &bytes[ends[row]..ends[row + 1]],
-        }
-    }
-
-    /// Eight bytes of the key from `skip` on, which settle most comparisons.
-    #[inline]
-    pub fn prefix(&self, row: usize, skip: usize) -> u64 {
-        if let Self::Integers(keys) = self {
-            return keys[row];
-        }
-        let rest = &self.bytes(row)[skip..];
-        u64::from_be_bytes(
-            rest.first_chunk()
-                .copied()
-                .unwrap_or_else(|| std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0))),
-        )
-    }
-
-    pub fn to_bound(&self, row: usize) -> Vec<u8> {
-        match self {
-            Self::Integers(keys) => keys[row].to_be_bytes().into(),
-            Self::Bytes { .. } => self.bytes(row).into(),
-        }
-    }
-
-    /// How many of these keys, which must be sorted, are at or below `bound`.
-    pub fn count_through(&self, bound: &[u8]) -> usize {
-        let (mut low, mut high) = (0, self.len());
-        while low < high {
-            let middle = low.midpoint(high);
-            if self.to_bound(middle).as_slice() <= bound { low = middle + 1 } else { high = middle }
-        }
-        low
     }
 }
