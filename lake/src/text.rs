@@ -142,11 +142,11 @@ pub fn json_string(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("writing to memory cannot fail");
 }
 
-fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
+pub fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
-fn float(value: impl ryu::Float, out: &mut Vec<u8>) {
+pub fn float(value: impl ryu::Float, out: &mut Vec<u8>) {
     let mut buffer = ryu::Buffer::new();
     out.extend_from_slice(match buffer.format(value) {
         "inf" => b"Infinity",

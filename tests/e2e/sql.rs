@@ -324,6 +324,35 @@ fn psql_lists_describes_and_queries() {
 }
 
 #[test]
+#[ignore = "needs psql"]
+fn psql_copies_rows_out_and_nothing_in() {
+    let sandbox = shop();
+    let (_server, address) = serve_postgres(&sandbox);
+    let psql = |command: &str| {
+        let output =
+            Command::new("psql").args([&format!("postgresql://{address}/lakewind"), "-Xq", "-c", command]).output();
+        output.map(|output| String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()).unwrap()
+    };
+    let awkward =
+        r#"(select null as a, '' as "b,", 'x"y,' as c, '\.' as d, 'l' || chr(10) || chr(9) as e, 1.5::double as f)"#;
+    assert_eq!(
+        psql(&format!(r"\copy {awkward} to stdout csv header")),
+        "a,\"b,\",c,d,e,f\n,\"\",\"x\"\"y,\",\"\\.\",\"l\n\t\",1.5\n"
+    );
+    assert_eq!(psql(&format!("copy {awkward} to stdout")), "\\N\t\tx\"y,\t\\\\.\tl\\n\\t\t1.5\n");
+    let at = "set lakewind.as_of = '2026-03-01T00:00:01Z'";
+    assert_eq!(psql(&format!("{at}; copy shop.orders to stdout (format csv, delimiter ';')")), "1;a\n");
+    assert_eq!(psql(&format!("{at}; copy shop.orders (id) to stdout")), "1\n");
+    for (refused, cause) in [
+        ("copy shop.orders to 'out.csv'", "read-only"),
+        ("copy shop.orders to stdout (quote '!')", "has no QUOTE"),
+        ("copy (select 1 / (id - id) from shop.orders) to stdout", "zero"),
+    ] {
+        assert!(psql(refused).contains(cause), "{refused}: {}", psql(refused));
+    }
+}
+
+#[test]
 #[ignore = "needs Python"]
 fn psycopg_binds_parameters_and_gets_exact_values() {
     let sandbox = shop();

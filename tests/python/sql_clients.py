@@ -54,6 +54,13 @@ def values_are_exact(connection):
                 assert rows(connection, f'select id from shop.kinds where "{column}" = {mark}', value) == [(1,)], column
         for value in [timedelta(days=2, microseconds=1), Decimal("1E+30"), Decimal("0.00"), 2**63, [1, None], None]:
             assert rows(connection, f"select {mark}", value, binary=binary) == [(value,)], value
+    for form in ["text", "binary"]:
+        for condition, expected in [("id = 1", [tuple(ROW.values())]), ("false", [])]:
+            query = f"select * from shop.kinds where {condition}"
+            types = [column.type_code for column in connection.execute(query).description]
+            with connection.cursor().copy(f"copy ({query}) to stdout (format {form})") as copy:
+                copy.set_types(types)
+                assert list(copy.rows()) == expected, form
     assert connection.execute("select total from shop.kinds").description[0].scale == 10
 
 

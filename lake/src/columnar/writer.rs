@@ -58,7 +58,8 @@ impl GroupEncoder {
         let kind = field.data_type();
         // An answer is sorted by its key, which is usually first. The range of other text tells little.
         let has_range = field.name() == TS || (self.purpose == Purpose::Answer && (index == 0 || kind.is_primitive()));
-        let Sample { repeats_often, is_short } = sample.map(|batch| Sample::of(batch.column(index))).unwrap_or_default();
+        let Sample { repeats_often, is_short } =
+            sample.map(|batch| Sample::of(batch.column(index))).unwrap_or_default();
         let properties = WriterProperties::builder()
             .set_dictionary_enabled(*kind == DataType::Utf8 && repeats_often)
             .set_offset_index_disabled(true)
@@ -125,7 +126,9 @@ impl Sample {
         let rows = (0..column.len()).step_by(column.len() / Self::ROWS + 1).filter(|&row| column.is_valid(row));
         let values: Vec<&[u8]> = match column.data_type() {
             DataType::Utf8 => rows.map(|row| column.as_string::<i32>().value(row).as_bytes()).collect(),
-            DataType::Float64 => rows.map(|row| column.as_primitive::<Float64Type>().values()[row].to_byte_slice()).collect(),
+            DataType::Float64 => {
+                rows.map(|row| column.as_primitive::<Float64Type>().values()[row].to_byte_slice()).collect()
+            }
             _ => return Self::default(),
         };
         Self {

@@ -1,6 +1,7 @@
 //! The PostgreSQL port. `pgwire` speaks the protocol; the modules here give it meaning.
 
 mod connection;
+mod copy;
 mod forms;
 mod parameters;
 mod protocol;

@@ -27,6 +27,7 @@ use datafusion_postgres::pgwire::messages::{PgWireBackendMessage as Reply, PgWir
 use futures::{Sink, SinkExt};
 
 use super::connection::{Connection, Prepared, blocking, is_command};
+use super::copy::CopyOut;
 use super::error_info;
 use super::variables::TIME_ZONE;
 use crate::catalog::POSTGRES_VERSION;
@@ -154,6 +155,8 @@ impl SimpleQueryHandler for Protocol {
         for statement in statements {
             if is_command(&statement) {
                 self.command(client, &statement).await?;
+            } else if let Some((copy, query)) = CopyOut::of(&statement)? {
+                copy.send(client, self.connection.query(query, &copy.format()).await?).await?;
             } else {
                 let response = self.connection.query(statement, &Format::UnifiedText).await?;
                 query::send_query_response(client, response, true).await?;

@@ -10,7 +10,7 @@ use chrono_tz::Tz;
 use datafusion_postgres::pgwire::api::portal::Format;
 use datafusion_postgres::pgwire::api::results::{FieldFormat, FieldInfo};
 use datafusion_postgres::pgwire::messages::data::DataRow;
-use lakewind_lake::text::ValueWriter;
+use lakewind_lake::text::{self, ValueWriter};
 use lakewind_lake::types::{INFINITE_DATE, INFINITE_TIMESTAMP};
 use tokio_postgres::types::Type;
 
@@ -135,8 +135,9 @@ fn show(value: impl std::fmt::Display, out: &mut Vec<u8>) {
     let _ = write!(out, "{value}");
 }
 
-fn float(value: impl std::fmt::Debug, out: &mut Vec<u8>) {
-    show(format!("{value:?}").trim_end_matches(".0").replace("inf", "Infinity"), out);
+fn float(value: impl ryu::Float, out: &mut Vec<u8>) {
+    text::float(value, out);
+    out.truncate(out.strip_suffix(b".0").map_or(out.len(), <[u8]>::len));
 }
 
 fn plain(values: &ArrayRef, zone: Tz) -> ValueWriter<'static> {
@@ -145,9 +146,9 @@ fn plain(values: &ArrayRef, zone: Tz) -> ValueWriter<'static> {
             let values = values.as_boolean().clone();
             Box::new(move |row, out| out.push(if values.value(row) { b't' } else { b'f' }))
         }
-        DataType::Int16 => each::<Int16Type>(values, show),
-        DataType::Int32 => each::<Int32Type>(values, show),
-        DataType::Int64 => each::<Int64Type>(values, show),
+        DataType::Int16 => each::<Int16Type>(values, text::integer),
+        DataType::Int32 => each::<Int32Type>(values, text::integer),
+        DataType::Int64 => each::<Int64Type>(values, text::integer),
         DataType::Float32 => each::<Float32Type>(values, float),
         DataType::Float64 => each::<Float64Type>(values, float),
         DataType::Binary => {
