@@ -32,6 +32,7 @@ PARTS: dict[str, tuple[tuple[str, ...], dict[str, Callable[[Run], None]]]] = {
     "loads": (report.PATHS, {"loads": loads.from_postgres}),
     "formats": (formats.HEADER, {"formats": formats.dialects}),
     "shapes": (shapes.HEADER, {shape.option(): partial(shapes.measure, shape=shape) for shape in shapes.SHAPES}),
+    "shape-formats": (formats.SHAPES_HEADER, {"shape-formats": formats.dialects_by_shape}),
     "reads": (
         report.TESTS,
         {
@@ -56,7 +57,6 @@ PARTS: dict[str, tuple[tuple[str, ...], dict[str, Callable[[Run], None]]]] = {
             "compaction": scale.compaction,
             "storage": scale.storage,
             "slow-store": slow_store.snapshot,
-            "minio": slow_store.ingest,
         },
     ),
 }

@@ -1,4 +1,4 @@
-"""Lakewind's HTTP interface, as a program would call it."""
+"""Lakewind's HTTP interface and PostgreSQL port, as a program would call them."""
 
 import http.client
 import json
@@ -19,6 +19,12 @@ def route(kind: str, **parameters: str) -> str:
 def curl(address: str, path: str, output: Path, *options: str) -> Cost:
     """For large answers, which Python would slow down. curl's memory is of no interest."""
     return Cost(run("curl", "-sSf", "--noproxy", "*", "-o", output, *options, f"http://{address}{path}").seconds)
+
+
+def copy_out(port: str, query: str, output: Path) -> Cost:
+    """As CSV, through the PostgreSQL port."""
+    copy = f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)"
+    return Cost(run("psql", f"postgresql://{port}/lakewind", "-Xq", "-o", output, "-c", copy).seconds)
 
 
 class Client:

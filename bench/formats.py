@@ -1,35 +1,65 @@
-"""Ingest of each producer's form, on a tenth of the workload."""
+"""Ingest of each producer's form, on a tenth of the workload and of each shape."""
 
 import json
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 
 import report
 from context import Run
 from dataset import START, TABLE, Dataset
 from measure import Cost, expect, mean, output_of, server
+from shapes import SHAPES, generated
 
-DIALECTS = ("debezium", "debezium-avro", "canal", "maxwell", "ums", "ogg", "dms", "json", "text")
+CHANGE_DIALECTS = ("debezium", "debezium-avro", "canal", "maxwell", "ums", "ogg", "dms")
 HEADER = ("Format", "Changes a second", "MB a second", "The kinder, as a share of Debezium's")
+SHAPES_HEADER = ("Shape", "debezium, changes a second", *CHANGE_DIALECTS[1:])
 
 
-def ingest(bench: Run, data: Dataset, dialect: str, registry: str, *options: str) -> tuple[Cost, int]:
-    """The cost, and the bytes of the messages."""
-    messages = data.folder / "dialect"
-    with messages.open("wb") as file:
-        translate = [str(data.generator), "translate", dialect, *data.workload.arguments(), *options]
-        subprocess.run(translate, stdout=file, check=True)
-    command = ["ingest", f"--format={dialect}", f"--table={TABLE}", f"--schema-registry=http://{registry}", messages]
-    command += {
-        "json": ["--time-field=updated_at"],
-        "text": [r"--pattern=^(?<at>\S+) (?<status>\w+)", "--time-field=at"],
-    }.get(dialect, ["--key=id"])
-    cost = bench.best(partial(data.lakewind, *command), data.lake)
-    stored = json.loads(output_of(*data.command("tables", "--json")))[0]["changes"]
-    expect(stored == data.workload.changes, f"{dialect} stored {stored} changes")
-    # Avro is in hexadecimal, whose length would flatter it.
-    return cost, messages.stat().st_size // (2 if dialect == "debezium-avro" else 1)
+@dataclass
+class Speed:
+    changes: float
+    megabytes: float
+
+    def share_of(self, other: "Speed") -> str:
+        return f"{max(self.changes / other.changes, self.megabytes / other.megabytes):.0%}"
+
+
+@dataclass
+class Translator:
+    bench: Run
+    data: Dataset
+    messages: Path
+    key: str
+    registry: str
+
+    def ingest(self, dialect: str, *options: str) -> Speed:
+        data, translated = self.data, self.data.folder / "dialect"
+        with translated.open("wb") as file:
+            translate = [str(data.generator), "translate", dialect, str(self.messages), self.key, *options]
+            subprocess.run(translate, stdout=file, check=True)
+        command = ["ingest", f"--format={dialect}", f"--table={TABLE}", f"--schema-registry=http://{self.registry}"]
+        command += {
+            "json": ["--time-field=updated_at"],
+            "text": [r"--pattern=^(?<at>\S+) (?<status>\w+)", "--time-field=at"],
+        }.get(dialect, [self.key])
+        seconds = self.bench.best(partial(data.lakewind, *command, translated), data.lake).seconds
+        stored = json.loads(output_of(*data.command("tables", "--json")))[0]["changes"]
+        expect(stored == data.workload.changes, f"{dialect} stored {stored} changes")
+        # Avro is in hexadecimal, whose length would flatter it.
+        size = translated.stat().st_size // (2 if dialect == "debezium-avro" else 1)
+        return Speed(stored / seconds, size / seconds / 1e6)
+
+
+@contextmanager
+def translator(bench: Run, data: Dataset, messages: Path) -> Iterator[Translator]:
+    key = f"--key={','.join(data.duckdb.key)}"
+    with server(lambda at: [data.generator, "registry", at, messages, key]) as registry:
+        yield Translator(bench, data, messages, key, registry.address)
 
 
 def day_ends(bench: Run, data: Dataset) -> Cost:
@@ -40,18 +70,23 @@ def day_ends(bench: Run, data: Dataset) -> Cost:
 
 
 def dialects(bench: Run) -> None:
-    with bench.dataset(bench.fraction(10)) as data, server(lambda at: [data.generator, "registry", at]) as registry:
-        standard = None
-        for dialect in DIALECTS:
-            cost, size = ingest(bench, data, dialect, registry.address)
-            standard = standard or (cost.seconds, size)
-            share = standard[0] / cost.seconds * max(1, size / standard[1])
-            speeds = f"{data.workload.changes / cost.seconds:,.0f}", f"{size / cost.seconds / 1e6:.0f}"
-            report.row(dialect, *speeds, f"{share:.0%}")
-        seconds = []
-        for options in ([], ["--unchanged-every=75"]):
-            ingest(bench, data, DIALECTS[0], registry.address, *options)
-            seconds.append(day_ends(bench, data).seconds)
+    with bench.dataset(bench.fraction(10)) as data:
+        messages, seconds = data.folder / "messages.jsonl", []
+        data.generate(messages)
+        with translator(bench, data, messages) as source:
+            speeds = {dialect: source.ingest(dialect) for dialect in (*CHANGE_DIALECTS, "json", "text")}
+            for options in ([], ["--unchanged-every=75"]):
+                source.ingest("debezium", *options)
+                seconds.append(day_ends(bench, data).seconds)
+    for dialect, speed in speeds.items():
+        report.row(dialect, f"{speed.changes:,.0f}", f"{speed.megabytes:.0f}", speed.share_of(speeds["debezium"]))
     print(
         f"\nWith 1% of changes marking a value unchanged, a snapshot costs {seconds[1] / seconds[0]:.2f} times as much."
     )
+
+
+def dialects_by_shape(bench: Run) -> None:
+    for shape in (replace(shape, changes=shape.changes // 10) for shape in SHAPES if not shape.is_tiny()):
+        with generated(bench, shape) as (data, messages), translator(bench, data, messages) as source:
+            debezium, *others = (source.ingest(dialect) for dialect in CHANGE_DIALECTS)
+        report.row(shape.name, f"{debezium.changes:,.0f}", *(speed.share_of(debezium) for speed in others))

@@ -111,9 +111,9 @@ class Server:
 
 
 @contextmanager
-def server(command: Callable[[str], list[object]]) -> Iterator[Server]:
+def server(command: Callable[[str], list[object]], address: str | None = None) -> Iterator[Server]:
     """Runs a server on a free loopback port. Its log is shown if anything fails."""
-    address = free_address()
+    address = address or free_address()
     words = [str(word) for word in command(address)]
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(words, stdout=log, stderr=log) as process:
 

@@ -1,7 +1,7 @@
 """Reads of the large lake: one key, slices, SQL, downloads, exports and masks."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 from secrets import token_hex
@@ -11,7 +11,7 @@ from typing import Any
 import psycopg
 
 import report
-from client import Client, curl, route
+from client import Client, copy_out, curl, route
 from context import Run
 from dataset import START, TABLE, Dataset, iso
 from measure import Cost, expect, free_address, mean, percentile, quickest, run
@@ -138,9 +138,13 @@ def all_rows_in_sql(bench: Run) -> None:
     data.configure(f"pg_listen = '{port}'")
     psql = ["psql", f"postgresql://{port}/lakewind", "-X", "--csv", "-o", output, "-c", query]
     with data.serve("--roles=api"):
-        ways: dict[str, Sequence[object]] = {"`lakewind sql`": data.command("sql", query, "-o", output), "psql": psql}
-        for way, command in ways.items():
-            cost = Cost(bench.best(partial(run, *command), output).seconds)
+        ways: dict[str, Callable[[], Cost]] = {
+            "`lakewind sql`": partial(data.lakewind, "sql", query, "-o", output),
+            "psql's `COPY`": partial(copy_out, port, query, output),
+            "psql's `--csv`": partial(run, *psql),
+        }
+        for way, write in ways.items():
+            cost = Cost(bench.best(write, output).seconds)
             expect(output.read_bytes().count(b"\n") == lines, f"{way} gave other rows than DuckDB")
             report.against_peer(f"a snapshot in SQL to CSV, by {way}", cost, BEST_QUERY, peer)
 

@@ -1,18 +1,39 @@
 """The main paths again, on tables of other shapes than the one that Lakewind was tuned on."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import report
+from client import copy_out, curl, route
 from context import Run
-from dataset import START, Dataset, Workload
-from measure import Cost, quickest, remove, run
+from dataset import START, TABLE, Dataset, Workload, iso
+from measure import Cost, expect, free_address, quickest, remove, run
+from object_store import BUCKET, minio
 from paths import FORMATS
 from peer import DuckDB, micros, quoted
 
-HEADER = ("Shape", "Changes", "File to lake", "Parquet, uncompacted", "Parquet", "Arrow", "CSV", "JSON Lines", "Memory")
+# Each column of the report, with the job of DuckDB's that it is held against.
+PEERS = {
+    "File to lake": "ingest",
+    "Parquet, uncompacted": "parquet",
+    "Parquet": "parquet",
+    "Arrow": "arrow",
+    "CSV": "csv",
+    "JSON Lines": "jsonl",
+    "Parquet, HTTP": "parquet",
+    "Arrow, HTTP": "arrow",
+    "CSV, HTTP": "csv",
+    "JSON Lines, HTTP": "jsonl",
+    "CSV, psql": "csv",
+    "File to MinIO": "ingest",
+    "Parquet from MinIO": "parquet",
+}
+TITLES = dict(zip(FORMATS, ("Parquet", "Arrow", "CSV", "JSON Lines"), strict=True))
+HEADER = ("Shape", "Changes", *PEERS, "Memory")
 DAYS = 4
 
 # A column is its type, and SQL for its value from a random number.
@@ -44,6 +65,9 @@ class Shape:
 
     def option(self) -> str:
         return self.name.lower().replace(" ", "-")
+
+    def is_tiny(self) -> bool:
+        return self.changes < 1000
 
 
 SHAPES = (
@@ -86,35 +110,93 @@ def generate(duckdb: DuckDB, shape: Shape, workload: Workload, messages: Path) -
     duckdb.rows("SET preserve_insertion_order = false")
 
 
-def measure(bench: Run, shape: Shape) -> None:
+@contextmanager
+def generated(bench: Run, shape: Shape) -> Iterator[tuple[Dataset, Path]]:
+    """An empty lake, and the file of the shape's messages."""
     workload = Workload(shape.changes, shape.changes // 5, DAYS, bench.workload.seed)
     with bench.dataset(workload) as data:
-        data.duckdb = DuckDB(
-            data.folder, {name: kind for name, (kind, _) in (shape.key | shape.values).items()}, (*shape.key,)
-        )
-        messages = data.folder / "messages.jsonl"
+        columns = {name: kind for name, (kind, _) in (shape.key | shape.values).items()}
+        data.duckdb, messages = DuckDB(data.folder, columns, (*shape.key,)), data.folder / "messages.jsonl"
         generate(data.duckdb, shape, workload, messages)
-        ingest = partial(data.lakewind, "ingest", "--format=debezium", f"--key={','.join(shape.key)}", messages)
-        pairs = [(bench.best(ingest, data.lake), bench.best_call(partial(data.duckdb.ingest, messages)))]
+        yield data, messages
+
+
+@dataclass
+class Trial:
+    bench: Run
+    data: Dataset
+    ours: dict[str, Cost] = field(default_factory=dict)
+    peers: dict[str, Cost] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.when = self.data.workload.moments(DAYS)[-1]
+
+    def output(self, name: str) -> Path:
+        # `.arrow` would be the file format, where HTTP and DuckDB write a stream.
+        return self.data.folder / f"output.{'arrows' if name == 'arrow' else name}"
+
+    def time(self, title: str, write: Callable[[Path], Cost]) -> None:
+        name = PEERS[title]
+        output = self.output(name)
+        self.ours[title] = self.bench.best(partial(write, output), output)
+        if name in FORMATS[:2]:
+            self.data.check(self.when, output)
+        else:
+            lines = output.read_bytes().count(b"\n") - (name == "csv")
+            expect(lines == self.rows, f"{title} has {lines} rows, not {self.rows}")
+
+    def duckdb(self, messages: Path) -> None:
+        duckdb = self.data.duckdb
+        self.peers["ingest"] = self.bench.best_call(partial(duckdb.ingest, messages))
+        queries = duckdb.snapshot_queries(self.when)
+        self.rows = duckdb.fingerprint(queries[0])[0]
+        for name in FORMATS:
+            output = self.output(name)
+            costs = [self.bench.best_call(partial(duckdb.write, query, output, name), output) for query in queries]
+            self.peers[name] = quickest(costs)
+            # The format does not change which query is the best.
+            queries = [queries[costs.index(self.peers[name])]]
+
+    def ingest(self, messages: Path, lake: object = None) -> Cost:
+        key = f"--key={','.join(self.data.duckdb.key)}"
+        return self.data.lakewind("ingest", "--format=debezium", key, messages, lake=lake)
+
+    def command_line(self, messages: Path) -> None:
+        self.ours["File to lake"] = self.bench.best(partial(self.ingest, messages), self.data.lake)
+        self.time("Parquet, uncompacted", partial(self.data.snapshot, self.when))
+        self.data.lakewind("compact")
+        for title in TITLES.values():
+            self.time(title, partial(self.data.snapshot, self.when))
+
+    def server(self) -> None:
+        port = free_address()
+        self.data.configure(f"pg_listen = '{port}'")
+        with self.data.serve("--roles=api") as api:
+            for name, title in TITLES.items():
+                self.time(
+                    f"{title}, HTTP", partial(curl, api.address, route("snapshot", at=iso(self.when), format=name))
+                )
+            self.time("CSV, psql", partial(copy_out, port, f"SELECT * FROM snapshot('{TABLE}', '{iso(self.when)}')"))
+
+    def object_store(self, messages: Path) -> None:
+        lakes = [f"s3://{BUCKET}/{number}" for number in range(self.bench.repeats)]
+        with minio(self.bench):
+            self.ours["File to MinIO"] = quickest([self.ingest(messages, lake) for lake in lakes])
+            self.data.lakewind("compact", lake=lakes[0])
+            self.time("Parquet from MinIO", partial(self.data.snapshot, self.when, lake=lakes[0]))
+
+
+def measure(bench: Run, shape: Shape) -> None:
+    with generated(bench, shape) as (data, messages):
+        trial = Trial(bench, data)
+        trial.duckdb(messages)
+        trial.command_line(messages)
+        trial.object_store(messages)
         remove(messages)
-        pairs += snapshots(bench, data, FORMATS[:1])
-        data.lakewind("compact")
-        pairs += snapshots(bench, data, FORMATS)
+        trial.server()
+    pairs = [(trial.ours[title], trial.peers[job]) for title, job in PEERS.items()]
     print(f"  {shape.name}:", *(f"{ours.seconds:.3f}/{peer.seconds:.3f}" for ours, peer in pairs), file=sys.stderr)
     # Starting a process is most of a tiny command's time, so the peer must start too.
-    start = bench.best(partial(run, sys.executable, "-c", "import duckdb")).seconds if shape.changes < 1000 else 0
+    start = bench.best(partial(run, sys.executable, "-c", "import duckdb")).seconds if shape.is_tiny() else 0
     ratios = (f"{(start or peer.seconds) / ours.seconds:.1f}" for ours, peer in pairs)
     report.row(shape.name, f"{shape.changes:,}", *ratios, report.mebibytes(max(ours.peak_mib for ours, _ in pairs)))
-
-
-def snapshots(bench: Run, data: Dataset, formats: tuple[str, ...]) -> list[tuple[Cost, Cost]]:
-    when = data.workload.moments(DAYS)[-1]
-    data.checked_snapshot(when)
-    queries, pairs = data.duckdb.snapshot_queries(when), []
-    for name in formats:
-        output = bench.scratch / f"output.{name}"
-        peers = [bench.best_call(partial(data.duckdb.write, query, output, name), output) for query in queries]
-        pairs.append((bench.best(partial(data.snapshot, when, output), output), quickest(peers)))
-        # The format does not change which query is the best.
-        queries = [queries[peers.index(quickest(peers))]]
-    return pairs

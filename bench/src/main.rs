@@ -2,6 +2,7 @@
 
 mod commits;
 mod kafka;
+mod translate;
 mod workload;
 
 use std::error::Error;
@@ -10,25 +11,30 @@ use std::io::{BufWriter, Write};
 use std::net::TcpListener;
 
 use clap::Parser;
-use lakewind_bench::{Change, Producer, serve_schemas};
+use lakewind_bench::serve_schemas;
 
+use translate::Messages;
 use workload::Workload;
 
 #[derive(Parser)]
 enum Command {
     /// Print the workload's values, one a line
     Generate(Workload),
-    /// Print the workload in another producer's form: one of lakewind_bench::DIALECTS
+    /// Print Debezium's messages in another producer's form: one of lakewind_bench::DIALECTS
     Translate {
         dialect: String,
         /// One update in this many leaves `note` unchanged
         #[arg(long)]
         unchanged_every: Option<u64>,
         #[command(flatten)]
-        workload: Workload,
+        messages: Messages,
     },
-    /// Serve the workload's Avro schemas on a loopback address
-    Registry { address: String },
+    /// Serve their Avro schemas on a loopback address
+    Registry {
+        address: String,
+        #[command(flatten)]
+        messages: Messages,
+    },
     /// Make a topic and send the workload to it
     Produce {
         brokers: String,
@@ -49,33 +55,18 @@ enum Command {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    let mut out = BufWriter::with_capacity(1 << 20, std::io::stdout());
     match Command::parse() {
         Command::Generate(workload) => {
-            let mut out = BufWriter::with_capacity(1 << 20, std::io::stdout().lock());
             workload.each(|_, value| Ok(writeln!(out, "{value}")?))?;
             Ok(out.flush()?)
         }
-        Command::Translate { dialect, unchanged_every, workload } => {
-            let mut out = BufWriter::with_capacity(1 << 20, std::io::stdout().lock());
-            let mut producer = Producer::new(&dialect, &workload::TABLE);
-            let mut position = 0;
-            workload.each(|_, value| {
-                let event: serde_json::Value = serde_json::from_str(value)?;
-                position += 1;
-                let mut change = Change {
-                    micros: event["source"]["ts_us"].as_i64().unwrap_or(0),
-                    position,
-                    before: event["before"].clone(),
-                    after: event["after"].clone(),
-                };
-                if event["op"] == "u" && unchanged_every.is_some_and(|every| (position as u64).is_multiple_of(every)) {
-                    change.after["note"] = "__debezium_unavailable_value".into();
-                }
-                Ok(out.write_all(producer.lines(&change).as_bytes())?)
-            })?;
-            Ok(out.flush()?)
+        Command::Translate { dialect, unchanged_every, messages } => {
+            messages.translate(&dialect, unchanged_every, &mut out)
         }
-        Command::Registry { address } => Ok(serve_schemas(&TcpListener::bind(address)?, &workload::TABLE, |_| None)?),
+        Command::Registry { address, messages } => {
+            Ok(serve_schemas(&TcpListener::bind(address)?, &messages.table()?, |_| None)?)
+        }
         Command::Produce { brokers, topic, workload } => kafka::produce(&brokers, &topic, &workload),
         Command::Discard { brokers, topic, messages } => kafka::discard(&brokers, &topic, messages),
         Command::Broker { partitions, topics } => kafka::broker(&topics, partitions),

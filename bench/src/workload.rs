@@ -3,8 +3,6 @@
 use std::error::Error;
 use std::fmt::Write;
 
-use lakewind_bench::Kind::*;
-use lakewind_bench::Table;
 use lakewind_lake::SourceTime;
 use lakewind_lake::time::MICROS_PER_DAY;
 
@@ -14,26 +12,6 @@ const STATUSES: [&str; 5] = ["placed", "paid", "packed", "shipped", "delivered"]
 const REGIONS: [&str; 6] = ["north", "south", "east", "west", "central", "islands"];
 const WORDS: [&str; 12] =
     ["leave", "at", "door", "call", "before", "noon", "gift", "wrap", "fragile", "side", "gate", "please"];
-
-pub const TABLE: Table = Table {
-    name: "orders",
-    key: &["id"],
-    columns: &[
-        ("id", Long),
-        ("customer_id", Long),
-        ("sku", Text),
-        ("status", Text),
-        ("region", Text),
-        ("quantity", Long),
-        ("total", Text),
-        ("weight", Double),
-        ("paid", Boolean),
-        ("email", Text),
-        ("note", Text),
-        ("created_at", Long),
-        ("updated_at", Text),
-    ],
-};
 
 #[derive(clap::Args)]
 pub struct Workload {
