@@ -1,12 +1,10 @@
-//! What every command starts from: the settings, the lake, and the signal to stop.
+//! What every command starts from: the settings and the lake.
 
 use std::path::{Path, PathBuf};
 
 use lakewind_config::{Config, ConfigError};
 use lakewind_lake::{Error, Lake, Result};
 use lakewind_snapshot::Caller;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use crate::cli::Cli;
 use crate::remote::Remote;
@@ -87,26 +85,4 @@ impl Context {
         let shown = arguments.iter().map(|word| if is_secret(word) { "SECRET" } else { word });
         Caller::Shell { program: self.program.clone(), command: shell_words(shown) }
     }
-}
-
-/// A token that SIGTERM or Ctrl-C cancels. A second signal ends the process at once, which loses nothing.
-pub fn stop_on_signal() -> Result<CancellationToken> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (mut terminate, mut interrupt) = runtime.block_on(async {
-        std::io::Result::Ok((signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
-    })?;
-    let stop = CancellationToken::new();
-    let signalled = stop.clone();
-    std::thread::Builder::new().name("signals".into()).spawn(move || {
-        let mut wait = || {
-            runtime.block_on(async {
-                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            })
-        };
-        wait();
-        signalled.cancel();
-        wait();
-        std::process::exit(1);
-    })?;
-    Ok(stop)
 }

@@ -10,8 +10,7 @@ use lakewind_lake::{Error, Lake, Result, SourceTime, parallel};
 use tokio_util::sync::CancellationToken;
 
 const ROUND_EVERY: Duration = Duration::from_millis(200);
-/// Old jobs are forgotten between two rounds.
-const MAINTENANCE_ROUND: Duration = Duration::from_secs(86_400);
+const FORGET_EVERY: Duration = Duration::from_secs(86_400);
 const STANDBY_CHECK: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
@@ -47,18 +46,21 @@ impl Duties<'_> {
     }
 
     pub fn maintain(self) {
-        self.hold(
-            "maintain",
-            || Ok(()),
-            |(), fence| {
-                lakewind_api::jobs::forget_old(self.lake, SourceTime::now())?;
-                let started = std::time::Instant::now();
-                lakewind_compaction::maintain(self.lake, self.config, &|| {
-                    fence().is_err() || started.elapsed() > MAINTENANCE_ROUND
-                });
-                Ok(())
-            },
-        );
+        let round = |(): &mut (), fence: Fence| {
+            lakewind_compaction::maintain(self.lake, self.config, &|| fence().is_err());
+            Ok(())
+        };
+        self.hold("maintain", || Ok(()), round);
+    }
+
+    /// Needs no lease, since forgetting twice does no harm.
+    pub fn forget_old_jobs(self) {
+        while !self.stop.is_cancelled() {
+            if let Err(error) = lakewind_api::jobs::forget_old(self.lake, SourceTime::now()) {
+                tracing::warn!("cannot forget old jobs: {error}");
+            }
+            parallel::sleep(FORGET_EVERY, || self.stop.is_cancelled());
+        }
     }
 
     pub fn export(self, export: &ScheduledExport) {

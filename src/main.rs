@@ -5,11 +5,13 @@ mod commands;
 mod context;
 mod demo;
 mod duties;
+mod idle_rules;
 mod meter;
 mod node;
 mod output;
 mod reload;
 mod remote;
+mod signals;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -23,6 +25,14 @@ use context::Context;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// By default, freed buffers go back to the kernel so soon that it must clear them again for the next file.
+fn keep_freed_memory() {
+    /// mimalloc's `mi_option_purge_delay`, in milliseconds, which the bindings don't name.
+    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+    // SAFETY: options must not be set while another thread runs, and none has started.
+    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, 100) };
+}
 
 fn run(cli: Cli) -> Result<()> {
     let context = Context::new(&cli)?;
@@ -61,6 +71,7 @@ fn run(cli: Cli) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    keep_freed_memory();
     let cli = Cli::parse();
     let filter = EnvFilter::try_from_env("LAKEWIND_LOG").unwrap_or_else(|_| EnvFilter::new("warn,lakewind=info"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);

@@ -30,6 +30,7 @@ pub fn work(lake: &Lake, config: &Arc<Config>, roles: &[Role], id: &str, stop: &
         if roles.contains(&Role::Maintain) {
             let duties = Duties { lake, config, stop };
             scope.spawn(move || duties.maintain());
+            scope.spawn(move || duties.forget_old_jobs());
             config.exports.iter().for_each(|export| drop(scope.spawn(move || duties.export(export))));
             for source in &config.sources {
                 source

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use lakewind_config::{Config, LiveConfig};
 use lakewind_lake::{Error, Lake, parallel};
-use lakewind_snapshot::access;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::Role;
 use crate::context::misconfigured;
+use crate::idle_rules::idle_rules;
 use crate::node;
 
 const SETTINGS_CHECK: Duration = Duration::from_millis(500);
@@ -55,6 +55,6 @@ pub fn work(lake: &Lake, live: &LiveConfig, path: Option<&Path>, roles: &[Role],
 fn report_idle_rules(lake: &Lake, config: &Config) {
     if config.tables.has_masks(None) || config.tokens.iter().any(|token| token.rules().next().is_some()) {
         let tables = lake.tables().unwrap_or_default();
-        access::idle_rules(&tables, config).iter().for_each(|problem| tracing::error!("{problem}"));
+        idle_rules(&tables, config).iter().for_each(|problem| tracing::error!("{problem}"));
     }
 }

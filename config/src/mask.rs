@@ -12,6 +12,16 @@ pub enum Mask {
     KeepLast(usize),
 }
 
+impl Mask {
+    /// Any other mask would merge rows.
+    pub fn allow_on_key(self, column: &str) -> Result<(), String> {
+        match self {
+            Self::Hash(_) => Ok(()),
+            _ => Err(format!("column {column:?} is in the key, so its only mask is hash")),
+        }
+    }
+}
+
 impl TryFrom<String> for Mask {
     type Error = String;
 

@@ -3,14 +3,16 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::ArrayRef;
-use lakewind_config::{Config, Mask};
+use lakewind_config::Config;
 use lakewind_database::Chunk;
 use lakewind_lake::loads::{Cut, Spellings};
 use lakewind_lake::parallel::{self, Jobs};
 use lakewind_lake::schema::{Column, Keying, Sighting, StoredColumn, TableSchema};
-use lakewind_lake::{ColumnType, Error, Origin, Result, Seq, SourceTime, Table, TableName, mask};
+use lakewind_lake::{ColumnType, Error, Origin, Result, Seq, SourceTime, Table, TableName};
 use lakewind_snapshot::SortedDump;
 use lakewind_snapshot::describe::key_of;
+
+use crate::masked::MaskedDump;
 
 /// Whole tables as of one instant. Each is given by its index among [`Dump::tables`].
 pub trait Dump {
@@ -113,36 +115,10 @@ pub(crate) fn take_in(
     on_rows: &dyn Fn(u64) -> Result<()>,
 ) -> Result<(Arc<SortedDump>, Shown)> {
     let (lake, key) = (table.schema(), key_for(table, config, dump.key(index))?);
-    let known = lake.columns_at(at);
+    let mut known = lake.columns_at(at);
     let key: Vec<_> = key.iter().map(|name| lake.renamed(name, at)).collect();
-    // A masked column is read in its own type, as the stream reads it, and not as the text that it is stored in.
-    let mask_of = |name: &str| lake.masking.mask(&config.tables, table.name(), name);
-    let mut unmasked = lake.clone();
-    unmasked.stored.retain(|stored| mask_of(&stored.column.name).is_none());
-    unmasked.shapes.iter_mut().for_each(|shape| shape.columns.retain(|column| mask_of(&column.name).is_none()));
-    let untyped = |own: &Column| Column {
-        kind: mask_of(&own.name).map_or(own.kind.clone(), |_| ColumnType::Unknown),
-        ..own.clone()
-    };
-    let announced = dump.columns(index, &unmasked, &known.iter().map(untyped).collect::<Vec<_>>(), &key)?;
-    let mut schema = lake.clone();
-    if config.tables.has_masks(Some(table.name().as_str())) {
-        let names: Vec<_> = announced.iter().map(|column| &column.name).collect();
-        schema.masking.see(&config.tables, table.name(), &names, true);
-    }
-    let table = &table.with_schema(schema);
-    let lake = table.schema();
-    let mask_of = |name: &str| lake.masking.mask(&config.tables, table.name(), name);
-    let masks: Arc<[Option<Mask>]> = announced.iter().map(|column| mask_of(&column.name)).collect();
-    if let Some(name) = key.iter().find(|name| mask_of(name).is_some_and(|mask| !matches!(mask, Mask::Hash(_)))) {
-        return Err(Error::Usage(format!("{name:?} is in the key of {}, so its only mask is hash", table.name())));
-    }
-    let masked = |(own, mask): (&Column, &Option<Mask>)| {
-        (*mask != Some(Mask::Hide))
-            .then(|| Column { kind: mask.map_or(own.kind.clone(), |_| ColumnType::Text), ..own.clone() })
-    };
-    let mut columns: Vec<_> = announced.iter().zip(&*masks).filter_map(masked).collect();
-    let known: Vec<_> = known.into_iter().filter(|own| mask_of(&own.name) != Some(Mask::Hide)).collect();
+    let mut dump = MaskedDump::open(dump, index, table, &mut known, &key, config)?;
+    let (table, mut columns) = (&dump.table.clone(), dump.columns());
     if let Some(name) = key.iter().find(|name| columns.iter().all(|column| column.name != **name)) {
         return Err(Error::Usage(format!("the dump of {} has no column {name:?} for its key", table.name())));
     }
@@ -153,14 +129,14 @@ pub(crate) fn take_in(
     // A value that its column's type can't hold widens the type, and the table is then read again.
     loop {
         let shown = Shown::new(table, key.clone(), columns.clone(), &known, at);
-        let mut schema = lake.clone();
+        let mut schema = table.schema().clone();
         shown.apply(&mut schema)?;
         let sorted = Arc::new(SortedDump::new(
             table.with_schema(schema),
             key.clone(),
             at,
             &shown.stored,
-            dump.spellings(index)?,
+            dump.spellings()?,
             config.buffer_bytes(),
         )?);
         let kinds: Arc<[ColumnType]> = columns.iter().map(|column| column.kind.clone()).collect();
@@ -173,12 +149,9 @@ pub(crate) fn take_in(
             }
             Ok(())
         };
-        let as_read = |own: &Column| {
-            columns.iter().find(|column| column.name == own.name && mask_of(&own.name).is_none()).unwrap_or(own).clone()
-        };
-        dump.read(index, &unmasked, &announced.iter().map(as_read).collect::<Vec<_>>(), &mut |chunk| {
-            let (sorted, kinds, widest, masks) = (sorted.clone(), kinds.clone(), widest.clone(), masks.clone());
-            jobs.spawn(move || add(apply_masks(chunk, &masks)?, &sorted, &kinds, &widest));
+        dump.read(&columns, &mut |chunk| {
+            let (sorted, kinds, widest) = (sorted.clone(), kinds.clone(), widest.clone());
+            jobs.spawn(move || add(chunk()?, &sorted, &kinds, &widest));
             collect(&mut jobs, parallel::depth())
         })?;
         collect(&mut jobs, 0)?;
@@ -188,15 +161,6 @@ pub(crate) fn take_in(
         }
         columns.iter_mut().zip(widest).for_each(|(column, kind)| column.kind = kind);
     }
-}
-
-fn apply_masks(chunk: Chunk, masks: &[Option<Mask>]) -> Result<Vec<(ColumnType, ArrayRef)>> {
-    let shown = chunk()?.into_iter().zip(masks).filter(|(_, mask)| **mask != Some(Mask::Hide));
-    let masked = |((kind, values), mask): ((ColumnType, ArrayRef), &Option<Mask>)| match *mask {
-        Some(mask) => Ok((ColumnType::Text, mask::apply(mask, &kind, &values)?)),
-        None => Ok((kind, values)),
-    };
-    shown.map(masked).collect()
 }
 
 fn add(

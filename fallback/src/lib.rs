@@ -15,6 +15,7 @@ mod file;
 mod intake;
 mod integrity;
 mod load;
+mod masked;
 mod mirror;
 mod plan_b;
 mod verify;

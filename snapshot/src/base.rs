@@ -140,7 +140,7 @@ pub fn differences_from_log(
         table: table.name().to_string(),
         key: key.into(),
         spellings: Vec::new(),
- adds_on: false,
+        adds_on: false,
     };
     let counts =
         parallel::map(WindowPlan::cut(pieces), move |plan| Ok(comparison.differences(&plan.load()?)?.each.len()))?;

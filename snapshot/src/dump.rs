@@ -126,7 +126,7 @@ impl SortedDump {
             table: self.table.name().to_string(),
             key: self.key.clone(),
             spellings: self.spellings.clone(),
-adds_on: false,
+            adds_on: false,
         };
         parallel::for_each(WindowPlan::cut(pieces), move |plan| work(comparison.differences(&plan.load()?)?), take)
     }

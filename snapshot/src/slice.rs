@@ -11,7 +11,9 @@ use lakewind_lake::{Result, SourceTime, Table, parallel};
 
 use crate::base::Reach;
 use crate::gate::Gate;
-use crate::merge::{Block, Entry, KeyOrder, KeySet, MAX_LOOKED_UP, Position, RowLimits, Scan, Spool, Window, WindowPlan, with_order};
+use crate::merge::{
+    Block, Entry, KeyOrder, KeySet, MAX_LOOKED_UP, Position, RowLimits, Scan, Spool, Window, WindowPlan, with_order,
+};
 use crate::state::{Filled, StateRead, log_inputs};
 use picking::{Picking, arrivals, first_deliveries};
 
@@ -80,7 +82,8 @@ impl SliceRead<'_> {
             self.table.log().files().filter(|file| limits.may_hold(file)).filter_map(|file| file.facts.earliest_late);
         let after = late.fold(from, |after, late| after.min(late.previous()));
         let with_repeats = RowLimits { after, ..limits };
-        let has_old_images = self.table.log().files().any(|file| file.facts.old_images > 0 && with_repeats.may_hold(file));
+        let has_old_images =
+            self.table.log().files().any(|file| file.facts.old_images > 0 && with_repeats.may_hold(file));
         if !self.key.is_empty() && !has_old_images && !self.needs_state(limits) {
             return self.without_repeats(by_seq, with_repeats, from);
         }
@@ -93,8 +96,11 @@ impl SliceRead<'_> {
             let read = StateRead::new(self.table, order, to, self.columns.clone(), self.budget_bytes);
             StateRead { keys, base_limit: Some(Reach { instant: after, ..to }), winners_only: false, ..read }.plan()?.1
         } else {
-            Scan { limits: with_repeats, ..Scan::new(order, self.fields().into_iter().chain(by_seq.fields()), self.budget_bytes) }
-                .windows(log_inputs(self.table, with_repeats, |_| false))?
+            Scan {
+                limits: with_repeats,
+                ..Scan::new(order, self.fields().into_iter().chain(by_seq.fields()), self.budget_bytes)
+            }
+            .windows(log_inputs(self.table, with_repeats, |_| false))?
         };
         let hides_old_images = self.key.is_empty();
         self.reordered(by_key, by_seq, move |picking| first_deliveries(picking, from, hides_old_images))

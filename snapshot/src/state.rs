@@ -115,7 +115,12 @@ impl<'a> StateRead<'a> {
     }
 
     fn merging(&self) -> Scan {
-        Scan { winners_only: self.winners_only, keys: self.keys.clone(), range: self.range.clone(), ..self.scan(self.fields()) }
+        Scan {
+            winners_only: self.winners_only,
+            keys: self.keys.clone(),
+            range: self.range.clone(),
+            ..self.scan(self.fields())
+        }
     }
 
     fn all_inputs(&self) -> Vec<Input> {

@@ -10,6 +10,7 @@ use lakewind_snapshot::access;
 use lakewind_sql::Engine;
 
 use crate::context::Context;
+use crate::idle_rules::idle_rules;
 use crate::meter::count;
 
 pub fn run(context: &Context) -> Result<()> {
@@ -44,7 +45,7 @@ pub fn run(context: &Context) -> Result<()> {
         own.access.token = Some(Arc::new(token.clone()));
         report(format!("token \"{}\"", token.name), check_token(&own, tables.as_deref().unwrap_or_default()))?;
     }
-    for problem in access::idle_rules(tables.as_deref().unwrap_or_default(), config) {
+    for problem in idle_rules(tables.as_deref().unwrap_or_default(), config) {
         report("rules".into(), Err(Error::Failed(problem)))?;
     }
     for source in &config.sources {

@@ -11,7 +11,8 @@ mod available {
 
     use crate::cli::ClusterCommand;
     use crate::commands::read::Rows;
-    use crate::context::{Context, stop_on_signal};
+    use crate::context::Context;
+    use crate::signals::stop_on_signal;
 
     pub fn run(context: Context, command: ClusterCommand) -> Result<()> {
         match command {

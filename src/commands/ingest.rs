@@ -11,8 +11,9 @@ use lakewind_lake::progress::{Counts, Progress};
 use lakewind_lake::{Error, Result, TableName};
 
 use crate::cli::{DecodingArgs, IngestArgs, KafkaArgs};
-use crate::context::{Context, misconfigured, stop_on_signal};
+use crate::context::{Context, misconfigured};
 use crate::meter::{Meter, count};
+use crate::signals::stop_on_signal;
 
 pub fn run(context: &Context, args: IngestArgs) -> Result<()> {
     let settings = settings(context, Decoding::new(args.format), &args.decoding)?;

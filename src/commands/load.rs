@@ -12,9 +12,10 @@ use serde_json::Value;
 
 use super::ingest::file_label;
 use crate::cli::LoadArgs;
-use crate::context::{Context, stop_on_signal};
+use crate::context::Context;
 use crate::meter::{Meter, count};
 use crate::output::print_json;
+use crate::signals::stop_on_signal;
 
 /// Whether a table's name is `pattern`, or matches it as a glob.
 pub fn matcher(pattern: &str) -> impl Fn(&str) -> bool {

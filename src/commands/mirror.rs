@@ -7,9 +7,10 @@ use lakewind_lake::{Error, Result, TableName, parallel};
 use lakewind_snapshot::{Answer, Question, Request, Start};
 
 use crate::cli::MirrorArgs;
-use crate::context::{Context, stop_on_signal};
+use crate::context::Context;
 use crate::meter::count;
 use crate::output::write_summary;
+use crate::signals::stop_on_signal;
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 

@@ -6,9 +6,10 @@ use lakewind_lake::{Error, Result};
 use lakewind_snapshot::{Answer, OutputFormat, Question, Request, Sink, Start, Summary};
 
 use crate::cli::{AnswerArgs, ChangesArgs, HistoryArgs, OutputArgs, ReadArgs, SnapshotArgs};
-use crate::context::{Context, stop_on_signal};
+use crate::context::Context;
 use crate::meter::{Meter, count};
 use crate::output::{Destination, write_summary};
+use crate::signals::stop_on_signal;
 
 /// A server that has nothing new answers after this long, which is also how long a stop may take.
 const REMOTE_POLL: &str = "2s";

@@ -10,7 +10,8 @@ use lakewind_lake::{Error, Lake, Result, parallel};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{Role, ServeArgs};
-use crate::context::{Context, misconfigured, stop_on_signal};
+use crate::context::{Context, misconfigured};
+use crate::signals::stop_on_signal;
 use crate::{node, reload};
 
 const AUDIT_EVERY: Duration = Duration::from_secs(2);

@@ -16,7 +16,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::cli::Role;
 use crate::commands::serve;
-use crate::context::{misconfigured, stop_on_signal};
+use crate::context::misconfigured;
+use crate::signals::stop_on_signal;
 use shop::{Message, Shop};
 
 const HISTORY: Duration = Duration::from_secs(3 * 86_400);

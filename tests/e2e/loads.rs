@@ -297,6 +297,9 @@ fn a_first_load_does_not_guess_at_what_is_ambiguous() {
     sandbox.write("dump.csv", "id;n;kg;code\n1;NULL;1.200;NA\n2;4;0.125;NA\n");
     sandbox.ok(&load);
     assert_eq!(sandbox.csv("snapshot shop.orders --where 'n is null'"), "id,n,kg,code 1,,1.200,NA");
+    sandbox.write("dump.csv", "\"id\",\"n\",\"m\"\n\"1\",\"\", \n\"2\",\"10\", 9 \n");
+    sandbox.ok(&format!("load quoted --from dump.csv --key id --at {}", at(1)));
+    assert_eq!(sandbox.csv("snapshot quoted --where 'n is null or n > m'"), "id,n,m 1,, 2,10,9");
 }
 
 #[test]

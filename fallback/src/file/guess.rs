@@ -43,7 +43,7 @@ impl Guess {
                 break;
             }
             let (_, text, written) = cell?;
-            let is_aside = |word: &&str| !word.is_empty() && word.eq_ignore_ascii_case(text.trim());
+            let is_aside = |word: &&str| word.eq_ignore_ascii_case(text.trim());
             if written == Written::Loosely && spelling::NULLS.iter().chain(&TOTALS).any(is_aside) {
                 self.has_asides = true;
                 continue;

@@ -170,7 +170,9 @@ impl Bookkeeper {
         }
         let (arrival, mut all_booked) = (self.arrivals(partition), std::mem::take(&mut self.booked));
         self.with_books(destination, partition, |books| {
-            changes.clone().for_each(|(place, change)| all_booked.push(books.book(change.op, &change.stamp, arrival(place))))
+            changes
+                .clone()
+                .for_each(|(place, change)| all_booked.push(books.book(change.op, &change.stamp, arrival(place))))
         });
         self.note_route(start, &first.stamp, destination);
         for ((place, change), booked) in changes.zip(&all_booked) {

@@ -58,11 +58,8 @@ impl Bookkeeper {
                 );
             }
             Fact::Created => {
-                let created = InitialRead {
-                    position: [0, 0],
-                    ended: self.date(place, stamp, destination).ts,
-                    dated: true,
-                };
+                let created =
+                    InitialRead { position: [0, 0], ended: self.date(place, stamp, destination).ts, dated: true };
                 self.with_books(destination, place.partition(), |books| {
                     books.table.initial_read = books.table.initial_read.or(Some(created))
                 });

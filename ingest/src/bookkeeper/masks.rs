@@ -1,6 +1,5 @@
 //! Masks for the columns that the settings know by an earlier name. The decoders have applied all others.
 
-use lakewind_config::Mask;
 use lakewind_lake::schema::Alteration;
 use lakewind_lake::{Error, Result};
 
@@ -37,13 +36,11 @@ impl Bookkeeper {
                         match masking.mask(rules, table, name) {
                             None => {}
                             _ if layout.masks.get(column).is_some_and(Option::is_some) => {}
-                            Some(mask) if matches!(mask, Mask::Hash(_)) || !layout.key.contains(&column) => {
+                            Some(mask) => {
+                                let allowed =
+                                    if layout.key.contains(&column) { mask.allow_on_key(name) } else { Ok(()) };
+                                allowed.map_err(|reason| Error::Usage(format!("{table}: {reason}")))?;
                                 groups[index].mask(name, mask)?
-                            }
-                            Some(_) => {
-                                return Err(Error::Usage(format!(
-                                    "{name:?} is in the key of {table}, so its only mask is hash"
-                                )));
                             }
                         }
                     }

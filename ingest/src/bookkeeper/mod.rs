@@ -176,7 +176,8 @@ impl Bookkeeper {
                     self.fact(place, &groups[group].layout, *stamp, fact, destination)?
                 }
                 (Err((reason, table)), _) => {
-                    let mut messages = alike.iter().map(|(index, _)| *index).filter(|&index| refused.replace(index) != Some(index));
+                    let mut messages =
+                        alike.iter().map(|(index, _)| *index).filter(|&index| refused.replace(index) != Some(index));
                     messages.try_for_each(|index| self.refuse(place_of(index), reason, table.clone()))?
                 }
                 _ => {}

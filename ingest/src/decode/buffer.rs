@@ -207,7 +207,9 @@ impl ColumnBuilder {
             (Value::Number(digits), ColumnType::Float64) if let Some(double) = number::short_decimal(digits) => {
                 buffer.set(row, Cell::Float(double))
             }
-            (Value::True | Value::False, ColumnType::Boolean) => buffer.set(row, Cell::Bool(matches!(value, Value::True))),
+            (Value::True | Value::False, ColumnType::Boolean) => {
+                buffer.set(row, Cell::Bool(matches!(value, Value::True)))
+            }
             _ => return false,
         }
         true

@@ -173,10 +173,8 @@ impl Layouts {
             .map(|name| positions.0.get(name).copied())
             .collect::<Option<_>>()
             .unwrap_or_default();
-        if let Some(&index) =
-            key.iter().find(|&&index| !matches!(masks.get(index), None | Some(None | Some(Mask::Hash(_)))))
-        {
-            return Err(format!("column {:?}: it is in the key, so its only mask is hash", columns[index].0));
+        for &index in &key {
+            masks.get(index).copied().flatten().map_or(Ok(()), |mask| mask.allow_on_key(&columns[index].0))?;
         }
         let mut producer = origin.producer.as_str().into();
         if let Some(merged) = merged_into {

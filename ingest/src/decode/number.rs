@@ -19,7 +19,8 @@ pub fn integer(text: &[u8]) -> Option<i64> {
 fn magnitude(digits: &[u8]) -> Option<u64> {
     let count = digits.len();
     // A word that begins with `own` digits, as one that ends with them.
-    let aligned = |word: u64, own: usize| word << (8 * (8 - own)) | 0x3030_3030_3030_3030u64.unbounded_shr(8 * own as u32);
+    let aligned =
+        |word: u64, own: usize| word << (8 * (8 - own)) | 0x3030_3030_3030_3030u64.unbounded_shr(8 * own as u32);
     let word = |digits: Option<&[u8; 8]>| digits.copied().map(u64::from_le_bytes);
     let half = |digits: Option<&[u8; 4]>| digits.map(|digits| u64::from(u32::from_le_bytes(*digits)));
     match count {
@@ -32,7 +33,9 @@ fn magnitude(digits: &[u8]) -> Option<u64> {
             let high = eight_digits(aligned(word(digits.first_chunk())?, count - 8))?;
             Some(high * 100_000_000 + eight_digits(word(digits.last_chunk())?)?)
         }
-        17..=19 => digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0'))),
+        17..=19 => {
+            digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0')))
+        }
         _ => None,
     }
 }
@@ -162,6 +165,23 @@ pub fn twos_complement_text(bytes: &[u8], scale: i64) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn quick_readers_agree_with_the_standard_ones() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200_000 {
+            let mut text: Vec<_> = (0..random.usize(..22)).map(|_| random.u8(b'0'..=b'9')).collect();
+            for _ in 0..random.usize(..3) {
+                text.insert(random.usize(..=text.len()), b"-../:e "[random.usize(..7)]);
+            }
+            let shown = str::from_utf8(&text).unwrap();
+            let is_short = text.iter().filter(|byte| byte.is_ascii_digit()).count() <= 19;
+            assert_eq!(integer(&text), shown.parse().ok().filter(|_| is_short), "{shown}");
+            if let Some(double) = short_decimal(&text) {
+                assert_eq!(shown.parse().map(f64::to_bits), Ok(double.to_bits()), "{shown}");
+            }
+        }
+    }
 
     #[test]
     fn integers_agree_with_the_standard_library() {

@@ -45,9 +45,13 @@ struct Run {
 }
 
 enum Then {
-    Value { slot: usize },
+    Value {
+        slot: usize,
+    },
     /// The last members of an object, which are passed over.
-    Unread { slots: Range<usize> },
+    Unread {
+        slots: Range<usize>,
+    },
     End,
 }
 
@@ -64,7 +68,12 @@ pub fn figure(text: &[u8]) -> impl Iterator<Item = u8> {
 
 impl Stencil {
     /// `values` are where each slot's value stands in `message`, from slot 1 on.
-    pub fn cut(message: &[u8], values: &[Range<usize>], is_steady: impl Fn(usize) -> bool, unread: Range<usize>) -> Self {
+    pub fn cut(
+        message: &[u8],
+        values: &[Range<usize>],
+        is_steady: impl Fn(usize) -> bool,
+        unread: Range<usize>,
+    ) -> Self {
         let (mut runs, mut lanes, mut steady, mut at) = (Vec::new(), Vec::new(), Vec::new(), 0);
         let exactly = |range: Range<usize>| message[range].iter().map(|&byte| (byte, 0));
         for (slot, place) in (1..).zip(values) {
@@ -151,6 +160,86 @@ impl Run {
             more: more.map(|at| (at, Lanes::new(&lanes[at..]))).collect(),
             steady: std::mem::take(steady).into(),
             then,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::super::template::{Outline, Plan, Role, Templates};
+    use crate::decode::Reason;
+
+    /// How many members `old` and `new` have.
+    struct Counts([usize; 2]);
+
+    impl Plan for Counts {
+        type Context = ();
+
+        fn roles(_: &[u8]) -> impl Fn(&[&str]) -> Role {
+            |path| if matches!(path, [] | ["old" | "new"]) { Role::Object } else { Role::Varies }
+        }
+
+        fn new(outline: &Outline, (): &mut ()) -> Result<Self, Reason> {
+            Ok(Self(["old", "new"].map(|name| outline.member(name).slots().count())))
+        }
+    }
+
+    /// Each column mostly keeps its figure.
+    fn message(random: &mut Rng) -> String {
+        const VALUES: [&str; 14] = [
+            "##",
+            "###",
+            "-#.#",
+            "#e#",
+            "\"#-#\"",
+            "\"[\\\"##\\\"]\"",
+            "\"é#\"",
+            "\"}#\"",
+            "null",
+            "true",
+            "false",
+            "[#]",
+            "{\"a\":#}",
+            "\"################################\"",
+        ];
+        let mut row = || {
+            let value = |column: usize| {
+                if random.u8(..60) == 0 { VALUES[random.usize(..VALUES.len())] } else { VALUES[column] }
+            };
+            let members: Vec<_> =
+                [0, 4, 5, 9].map(value).iter().zip('a'..).map(|(value, name)| format!("\"{name}\":{value}")).collect();
+            members.join(",")
+        };
+        let figures = format!("{{\"old\":{{{}}},\"new\":{{{}}}}}", row(), row());
+        figures.chars().map(|mark| if mark == '#' { random.char('1'..='9') } else { mark }).collect()
+    }
+
+    #[test]
+    fn a_stencil_reads_what_the_parser_would() {
+        let mut random = Rng::with_seed(1);
+        for _ in 0..500 {
+            let mut templates = Templates::<Counts>::default();
+            for _ in 0..40 {
+                let mut text = message(&mut random).into_bytes();
+                // A message that is cut short, and perhaps runs on into the next.
+                if random.u8(..10) == 0 {
+                    text.truncate(random.usize(1..text.len()));
+                    text.extend(message(&mut random).bytes().filter({
+                        let runs_on = random.bool();
+                        move |_| runs_on
+                    }));
+                }
+                let (mut found, mut parsed) = (Vec::new(), Vec::new());
+                let old =
+                    templates.read_sparing(&text, &mut found, &mut (), |plan| 2..plan.0[0] + 1).map(|plan| plan.0[0]);
+                let expected = Templates::<Counts>::default().read(&text, &mut parsed, &mut ()).map(|plan| plan.0[0]);
+                assert_eq!(old, expected, "{}", String::from_utf8_lossy(&text));
+                for slot in (0..parsed.len()).filter(|&slot| old.as_ref().is_ok_and(|&old| slot < 2 || slot > old)) {
+                    assert_eq!(found[slot], parsed[slot], "{}", String::from_utf8_lossy(&text));
+                }
+            }
         }
     }
 }

@@ -264,7 +264,12 @@ impl<P: Plan> Templates<P> {
 
     /// Makes the message's template the last used, with a stencil that fits it.
     #[cold]
-    fn refit(&mut self, message: &[u8], context: &mut P::Context, spared: &dyn Fn(&P) -> Range<usize>) -> Result<(), Reason> {
+    fn refit(
+        &mut self,
+        message: &[u8],
+        context: &mut P::Context,
+        spared: &dyn Fn(&P) -> Range<usize>,
+    ) -> Result<(), Reason> {
         let refit = |known: &mut Known<P>| known.refit(message, spared(&known.plan));
         let index = match self.recent.iter().position(|&index| refit(&mut self.known[index])) {
             Some(rank) => self.recent.remove(rank),
@@ -295,7 +300,15 @@ impl<P: Plan> Templates<P> {
         self.cached_bytes += 8 * template.fixed.len() + 256 * (template.slots.len() + 1);
         self.by_template.insert(template.clone(), self.known.len());
         let (stencil, figures) = Default::default();
-        self.known.push(Known { template, plan, stencil, figures, spared: 0..0, reads_all: false, messages: MESSAGES_PER_STENCIL });
+        self.known.push(Known {
+            template,
+            plan,
+            stencil,
+            figures,
+            spared: 0..0,
+            reads_all: false,
+            messages: MESSAGES_PER_STENCIL,
+        });
         Ok(self.known.len() - 1)
     }
 }

@@ -50,11 +50,14 @@ impl Answer {
         let old_read = read_at(&old_view, from)?;
         let (old_state, mut pieces) = old_read.pieces()?;
         let (new_state, later) = match adds_on {
-            true => (old_state.clone(), old_read.later_pieces(RowLimits { after: from, ..RowLimits::up_to(self.reach) })?),
+            true => {
+                (old_state.clone(), old_read.later_pieces(RowLimits { after: from, ..RowLimits::up_to(self.reach) })?)
+            }
             false => read_at(&new_view, self.reach.instant)?.pieces()?,
         };
         pieces.extend(later.into_iter().map(|piece| piece.into_later(None)));
-        let side = |state, view: View| Side { state: Some(state), stored: stored_schema(&view, false), view: Arc::new(view) };
+        let side =
+            |state, view: View| Side { state: Some(state), stored: stored_schema(&view, false), view: Arc::new(view) };
         let comparison = Comparison {
             earlier: side(old_state, old_view),
             later: side(new_state, new_view),

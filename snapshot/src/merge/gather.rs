@@ -129,7 +129,8 @@ impl<'a> Gather<'a> {
         let mut values: Vec<u8> = Vec::with_capacity(length + SHORT_TEXT);
         let room = values.spare_capacity_mut();
         for ((&(block, _), &start), &[at, end]) in self.places.iter().zip(&starts).zip(offsets.array_windows()) {
-            let (source, room, length) = (&sources[block as usize].1[start as usize..], &mut room[at as usize..], (end - at) as usize);
+            let (source, room, length) =
+                (&sources[block as usize].1[start as usize..], &mut room[at as usize..], (end - at) as usize);
             if let Some(padded) = source.first_chunk::<SHORT_TEXT>() {
                 room[..SHORT_TEXT].write_copy_of_slice(padded);
             }

@@ -65,7 +65,8 @@ impl<'a> Part<'a> {
 /// Moves on the place of each row that has a value, by what `step` makes of the row and its place.
 #[inline(always)]
 fn advance(nulls: Option<&NullBuffer>, places: &mut [usize], mut step: impl FnMut(usize, usize) -> usize) {
-    for (row, place) in places.iter_mut().enumerate().filter(|(row, _)| nulls.is_none_or(|nulls| nulls.is_valid(*row))) {
+    for (row, place) in places.iter_mut().enumerate().filter(|(row, _)| nulls.is_none_or(|nulls| nulls.is_valid(*row)))
+    {
         *place += step(row, *place);
     }
 }
@@ -175,5 +176,29 @@ impl Keys {
             if self.to_bound(middle).as_slice() <= bound { low = middle + 1 } else { high = middle }
         }
         low
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{BooleanArray, Decimal128Array, Int32Array};
+
+    use super::*;
+
+    #[test]
+    fn keys_have_the_bytes_that_sorted_files_record() {
+        let columns: [ArrayRef; 4] = [
+            Arc::new(StringArray::from(vec![Some("skipped"), Some("ab"), None]).slice(1, 2)),
+            Arc::new(Int32Array::from(vec![-1, 2])),
+            Arc::new(BooleanArray::from(vec![Some(true), None])),
+            Arc::new(Decimal128Array::from(vec![Some(1), None])),
+        ];
+        let (minus_one, two) = (b"\x7f\xff\xff\xff\xff\xff\xff\xff", b"\x80\0\0\0\0\0\0\x02");
+        let one = b"\x80\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01";
+        let plain = Keys::encode(columns.iter(), 2, false).unwrap();
+        assert_eq!(plain.bytes(0), [&b"bc\0"[..], minus_one, b"usvf\0", one].concat());
+        assert_eq!(plain.bytes(1), two);
+        let marked = Keys::encode(columns.iter(), 2, true).unwrap();
+        assert_eq!(marked.bytes(1), [&[0, 1][..], two, &[0, 0]].concat());
     }
 }

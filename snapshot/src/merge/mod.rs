@@ -6,25 +6,25 @@
 
 mod gather;
 mod input;
-mod keys;
-mod order;
-mod sorter;
 mod key_set;
+mod keys;
 mod later_keys;
 mod limits;
+mod order;
 mod piece;
 mod pieces;
 mod range;
 mod rule;
 mod scan;
+mod sorter;
 mod spool;
 mod window;
 
 pub use input::Input;
-pub use order::KeyOrder;
 pub(crate) use key_set::KeySet;
 pub use key_set::MAX_LOOKED_UP;
 pub(crate) use limits::{Position, RowLimits};
+pub use order::KeyOrder;
 pub(crate) use piece::{Block, Piece};
 pub use piece::{GROUPS_PROPERTY, GroupSummary};
 pub(crate) use range::KeyRange;

@@ -56,7 +56,12 @@ impl Scan {
     }
 
     /// Reads the keys from the last file back, and sorts only the rows that nothing later outranks.
-    fn sift(self: &Arc<Self>, mut units: Vec<(usize, Unit)>, sorter: &mut Sorter, in_order: &mut Vec<Ranked>) -> Result<()> {
+    fn sift(
+        self: &Arc<Self>,
+        mut units: Vec<(usize, Unit)>,
+        sorter: &mut Sorter,
+        in_order: &mut Vec<Ranked>,
+    ) -> Result<()> {
         units.sort_by_key(|(_, (open, _))| Reverse(open.input.file.facts.max_seq));
         let (scan, mut later, mut run_start) = (self.clone(), LaterKeys::new(self.budget_bytes), None);
         let take = |(rank, unit, block): (usize, Unit, Option<Block>)| {

@@ -121,7 +121,11 @@ impl Changes<'_> {
     /// The one that counts, of the deliveries of one change.
     #[inline]
     pub fn first_delivery(&self, deliveries: &[Entry]) -> Option<Entry> {
-        if let [only] = deliveries { Some(*only) } else { deliveries.iter().copied().min_by_key(|&entry| self.delivery(entry)) }
+        if let [only] = deliveries {
+            Some(*only)
+        } else {
+            deliveries.iter().copied().min_by_key(|&entry| self.delivery(entry))
+        }
     }
 
     /// Of a change and its copy with the values filled in, the copy comes first.

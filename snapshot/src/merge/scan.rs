@@ -11,9 +11,9 @@ use lakewind_lake::facts::OrderColumns;
 use lakewind_lake::{Op, Result, parallel};
 
 use super::input::{Input, OpenInput, Unit};
-use super::order::KeyOrder;
 use super::key_set::KeySet;
 use super::limits::RowLimits;
+use super::order::KeyOrder;
 use super::piece::{Block, GroupSummary};
 use super::range::KeyRange;
 

@@ -44,15 +44,7 @@ impl Simulation {
             let rows: String = database.rows_at(table, database.second).iter().map(|row| format!("{row}\n")).collect();
             let header = ["id,amount,body", "sku,line,amount,body"][table];
             file.write_all(if rows.is_empty() { header } else { &rows }.as_bytes()).and_then(|()| file.rewind())?;
-            files.push(FileDump::new(
-                file,
-                "dump",
-                table_name(table),
-                at,
-                Vec::new(),
-                chrono_tz::UTC,
-                &world.config,
-            ));
+            files.push(FileDump::new(file, "dump", table_name(table), at, Vec::new(), chrono_tz::UTC, &world.config));
         }
         let place = match database.is_postgres {
             true => CutPlace::Transactions { next: database.transaction, open: Vec::new() },
@@ -101,4 +93,3 @@ impl Dump for LiveDump<'_> {
         self.files[table].read(0, lake, columns, take)
     }
 }
-

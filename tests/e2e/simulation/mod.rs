@@ -102,8 +102,7 @@ impl Simulation {
     }
 
     fn rows(&self, table: usize, question: Question) -> Result<Vec<Value>> {
-        let rows =
-            self.world.answer(&Request::new(&name(table), question), OutputFormat::JsonLines)?;
+        let rows = self.world.answer(&Request::new(&name(table), question), OutputFormat::JsonLines)?;
         Ok(rows.lines().map(|row| serde_json::from_str(row).unwrap()).collect())
     }
 

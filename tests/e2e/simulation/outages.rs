@@ -30,12 +30,12 @@ impl Dumped for Outages {
     }
 
     fn go_on(&mut self) -> Result<()> {
-            (0..self.simulation.random.usize(..12)).for_each(|_| self.stream_step());
-            if self.simulation.random.u8(..8) == 0 {
-                return Err(Error::Failed("killed".into()));
-            }
-Ok(())
-}
+        (0..self.simulation.random.usize(..12)).for_each(|_| self.stream_step());
+        if self.simulation.random.u8(..8) == 0 {
+            return Err(Error::Failed("killed".into()));
+        }
+        Ok(())
+    }
 }
 
 impl Outages {

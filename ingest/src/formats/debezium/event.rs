@@ -158,13 +158,8 @@ impl ValuePlan {
             deleted: payload.slot("__deleted"),
             is_marked: topic.is_some() || payload.members().iter().any(|(name, _)| flat_name(name).is_some()),
         };
-        let plan = RowPlan {
-            columns,
-            omitted: Omitted::Dropped,
-            before: Members::default(),
-            after: row,
-            flat: Some(flat),
-        };
+        let plan =
+            RowPlan { columns, omitted: Omitted::Dropped, before: Members::default(), after: row, flat: Some(flat) };
         let source = SourcePlan::new(|name| payload.slot(&member(name)), payload.slot("__ts_ms"));
         Ok(Self { kind: Kind::Row(Box::new(plan), Last::default()), origin, source, op: payload.slot("__op") })
     }
@@ -195,9 +190,10 @@ impl ValuePlan {
             (Kind::Ddl(ddl), _) => return self.report_ddl(ddl.of(values), values, layouts, rows),
             (Kind::Notice, _) | (_, Value::Text(b"m")) => return rows.notice(),
             (Kind::Row(plan, _), _)
-                if plan.flat.as_ref().is_some_and(|flat| {
-                    matches!(flat.deleted.of(values), Value::Text(b"true") | Value::True)
-                }) =>
+                if plan
+                    .flat
+                    .as_ref()
+                    .is_some_and(|flat| matches!(flat.deleted.of(values), Value::Text(b"true") | Value::True)) =>
             {
                 Op::Delete
             }
