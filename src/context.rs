@@ -77,11 +77,7 @@ impl Context {
     pub fn caller(&self) -> Caller {
         // A remedy repeats the command, and must not show a database's password.
         let arguments = arguments();
-        let token = self.server.as_ref().and_then(|server| server.token.as_deref());
-        let is_secret = |word: &str| {
-            (word.contains("://") && (word.contains('@') || word.contains("password=")))
-                || token.is_some_and(|token| word.contains(token))
-        };
+        let is_secret = |word: &str| word.contains("://") && (word.contains('@') || word.contains("password="));
         let shown = arguments.iter().map(|word| if is_secret(word) { "SECRET" } else { word });
         Caller::Shell { program: self.program.clone(), command: shell_words(shown) }
     }

@@ -33,6 +33,7 @@ impl Duties<'_> {
                 let (mut state, fence) = (open()?, || if stopped() { Err(Error::Abandoned) } else { lease.check() });
                 loop {
                     fence().and_then(|()| round(&mut state, &fence))?;
+                    last_error.clear();
                     parallel::sleep(ROUND_EVERY, stopped);
                 }
             });

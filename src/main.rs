@@ -9,6 +9,7 @@ mod idle_rules;
 mod meter;
 mod node;
 mod output;
+mod overview;
 mod reload;
 mod remote;
 mod signals;
@@ -35,38 +36,39 @@ fn keep_freed_memory() {
 }
 
 fn run(cli: Cli) -> Result<()> {
-    let context = Context::new(&cli)?;
+    // Not every command needs settings.
+    let context = Context::new(&cli);
     match cli.command {
         Command::Demo { listen } => demo::run(cli.lake, listen),
-        Command::Serve(args) => commands::serve::run(context, args),
-        Command::Ingest(args) => commands::ingest::run(&context, *args),
-        Command::Tables { tables, ddl: Some(engine), to, .. } => commands::status::ddl(&context, &tables, &engine, to),
-        Command::Tables { tables, json, .. } => commands::status::tables(&context, &tables, json),
-        Command::Status { json } => commands::status::status(&context, json),
-        Command::Snapshot(args) => commands::read::snapshot(&context, args),
-        Command::Changes(args) => commands::read::changes(&context, args),
-        Command::History(args) => commands::read::history(&context, args),
-        Command::Sql(args) => commands::sql::run(&context, args),
-        Command::Export(args) => commands::export::export(&context, args),
-        Command::Wait(args) => commands::export::run(&context, args, None, Default::default(), None),
-        Command::Load(args) => commands::load::run(&context, args),
-        Command::Verify(args) => commands::verify::run(&context, args),
-        Command::Mirror(args) => commands::mirror::run(&context, args),
-        Command::Consumers(command) => commands::consumers::run(&context, command),
-        Command::Cluster(command) => commands::cluster::run(context, command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "lakewind", &mut script);
             Ok(std::io::stdout().write_all(&script)?)
         }
-        Command::Compact { table, purge } => commands::compact::run(&context, table, purge),
-        Command::Erase { table, key, even_if_absent } => commands::erase::run(&context, &table, &key, even_if_absent),
-        Command::Check => commands::check::run(&context),
-        Command::Audit { since } => commands::audit::run(&context, since),
-        Command::Pause(args) => commands::holds::hold(&context, args, true),
-        Command::Resume(args) => commands::holds::hold(&context, args, false),
-        Command::Gaps(command) => commands::gaps::run(&context, command),
-        Command::DeadLetters(command) => commands::dead_letters::run(&context, command),
+        Command::Serve(args) => commands::serve::run(context?, args),
+        Command::Ingest(args) => commands::ingest::run(&context?, *args),
+        Command::Tables { tables, ddl: Some(engine), to, .. } => commands::tables::ddl(&context?, &tables, &engine, to),
+        Command::Tables { tables, json, .. } => commands::tables::run(&context?, &tables, json),
+        Command::Status { json } => commands::status::run(&context?, json),
+        Command::Snapshot(args) => commands::read::snapshot(&context?, args),
+        Command::Changes(args) => commands::read::changes(&context?, args),
+        Command::History(args) => commands::read::history(&context?, args),
+        Command::Sql(args) => commands::sql::run(&context?, args),
+        Command::Export(args) => commands::export::export(&context?, args),
+        Command::Wait(args) => commands::export::run(&context?, args, None, Default::default(), None),
+        Command::Load(args) => commands::load::run(&context?, args),
+        Command::Verify(args) => commands::verify::run(&context?, args),
+        Command::Mirror(args) => commands::mirror::run(&context?, args),
+        Command::Consumers(command) => commands::consumers::run(&context?, command),
+        Command::Cluster(command) => commands::cluster::run(context?, command),
+        Command::Compact { table, purge } => commands::compact::run(&context?, table, purge),
+        Command::Erase { table, key, even_if_absent } => commands::erase::run(&context?, &table, &key, even_if_absent),
+        Command::Check => commands::check::run(&context?),
+        Command::Audit { since } => commands::audit::run(&context?, since),
+        Command::Pause(args) => commands::holds::hold(&context?, args, true),
+        Command::Resume(args) => commands::holds::hold(&context?, args, false),
+        Command::Gaps(command) => commands::gaps::run(&context?, command),
+        Command::DeadLetters(command) => commands::dead_letters::run(&context?, command),
     }
 }
 

@@ -27,6 +27,7 @@ pub fn work(lake: &Lake, live: &LiveConfig, path: Option<&Path>, roles: &[Role],
     let reload = |path: &Path| {
         let config = Config::load(path).map_err(misconfigured)?;
         node::check_sources(&config)?;
+        lakewind_sql::check_statements(&config)?;
         if config.tokens.is_empty() && !live.get().tokens.is_empty() {
             return Err(Error::Usage("removing the last token takes a restart".into()));
         }

@@ -17,7 +17,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Remote {
     client: Client,
     base: Url,
-    pub token: Option<String>,
+    token: Option<String>,
 }
 
 /// An answer as it comes in.

@@ -38,11 +38,11 @@ pub fn follow(api: &Api, mut request: Request, last_event: Option<String>, downl
         *limit = limit.or(Some(PAGE_ROWS));
         splits = matches!(start, Start::Bootstrap | Start::Consumer { bootstrap: true, .. });
     }
-    // A wrong request shows before the stream begins.
     // New settings may have other rules for the token, so they end the stream, and the client resumes under them.
     let settings = api.live.get();
     let has_left = download.stopped.clone();
     let stopped = || has_left() || !std::sync::Arc::ptr_eq(&settings, &api.live.get());
+    // A wrong request shows before the stream begins.
     Answer::prepare(&api.lake, &api.config, &Request { wait: None, ..request.clone() }, &stopped)?;
     let body = download.begin(None)?;
     body.write_all(b"retry: 1000\n\n").and_then(|()| body.flush())?;

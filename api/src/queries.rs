@@ -38,6 +38,7 @@ impl Query {
             pin: self.pin.clone(),
             allow_incomplete: self.allow_incomplete,
             or_next_load: self.or_next_load,
+            ..Settings::default()
         }
     }
 }

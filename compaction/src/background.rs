@@ -31,7 +31,13 @@ struct Watched {
 pub fn maintain(lake: &Lake, config: &Config, stopped: &dyn Fn() -> bool) {
     let compactor = Compactor { lake, config, stopped, on_progress: &|step| tracing::debug!("{step}") };
     let mut tables: HashMap<TableName, Watched> = HashMap::new();
+    let mut next_sweep = SourceTime::MIN;
     while !stopped() {
+        if SourceTime::now() >= next_sweep {
+            next_sweep = SourceTime::now().plus(SWEEP_EVERY);
+            let cleaned = compactor.clean_letters(SourceTime::now());
+            cleaned.unwrap_or_else(|error| tracing::warn!("cannot clean the dead letters: {error}"));
+        }
         for name in lake
             .table_names()
             .inspect_err(|error| tracing::warn!("cannot list the tables: {error}"))

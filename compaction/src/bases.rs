@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use lakewind_lake::columnar::{GroupEncoder, Purpose};
+use lakewind_lake::columnar::Purpose;
 use lakewind_lake::schema::StoredColumn;
 use lakewind_lake::{ChangeFile, Result, SourceTime, Table, parallel};
 use lakewind_snapshot::base::{Base, Bases, Reach};
@@ -12,7 +12,7 @@ use lakewind_snapshot::merge::{KeyOrder, with_order};
 use lakewind_snapshot::state::StateRead;
 
 use crate::clean::list_replaced;
-use crate::run_writer::{RunWriter, SortedGroup};
+use crate::run_writer::{RunEncoder, RunWriter};
 use crate::{Compactor, Effort};
 
 /// Routine work leaves fewer changes than this, in few files, to be merged by each reader.
@@ -114,18 +114,13 @@ impl Compactor<'_> {
         let (state, windows) =
             StateRead::new(table, order.clone(), reach, columns, self.config.buffer_bytes()).plan()?;
         let (truncate, last_move) = (state.truncate, state.last_move);
-        let encoders = Arc::new(schemas.clone().map(|schema| GroupEncoder::new(schema, Purpose::Base)));
+        let encoders = schemas.clone().map(|schema| RunEncoder::new(schema, Purpose::Base, order.clone()));
         let new_path = || format!("data/{}.parquet", uuid::Uuid::new_v4().simple());
-        let [mut live, mut deleted] = encoders
-            .each_ref()
-            .map(|encoder| RunWriter::new(&bases.folder, encoder, &new_path, &order, [0, reach.arrival]));
-        let (shared, sorted_by) = (encoders.clone(), order.clone());
+        let [mut live, mut deleted] =
+            encoders.each_ref().map(|encoder| RunWriter::new(&bases.folder, encoder, &new_path, [0, reach.arrival]));
         let work = move |plan: lakewind_snapshot::merge::WindowPlan| {
             let [live, deleted] = state.base_rows(&plan.load()?, &schemas[0], &schemas[1])?;
-            Ok((
-                SortedGroup::encode(&live, &shared[0], &sorted_by)?,
-                SortedGroup::encode(&deleted, &shared[1], &sorted_by)?,
-            ))
+            Ok((encoders[0].encode(&live)?, encoders[1].encode(&deleted)?))
         };
         parallel::for_each(windows, work, |groups| {
             self.check_stop().and_then(|()| live.write(groups.0)).and_then(|()| deleted.write(groups.1))

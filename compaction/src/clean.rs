@@ -14,7 +14,7 @@ const LISTS: &str = "replaced";
 pub(crate) fn list_replaced(table: &Table, paths: impl Iterator<Item = String>) -> Result<()> {
     let paths: Vec<_> = paths.collect();
     let list = format!("{LISTS}/{:020}-{}.json", SourceTime::now().0, uuid::Uuid::new_v4().simple());
-    if paths.is_empty() { Ok(()) } else { table.folder().put(&list, serde_json::to_vec(&paths)?.into()) }
+    if paths.is_empty() { Ok(()) } else { table.folder().put_json(&list, &paths) }
 }
 
 /// The data files under a log that it does not name, with when each was written. `log` is read after the listing.
@@ -33,15 +33,23 @@ impl Compactor<'_> {
         let is_due = |name: &String| replaced_at(name).is_some_and(|time| time.plus(self.config.keep_replaced) <= now);
         for list in folder.list_files(LISTS)?.into_iter().take_while(is_due).map(|name| format!("{LISTS}/{name}")) {
             self.check_stop()?;
-            let paths: Vec<String> =
-                folder.get(&list)?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?.unwrap_or_default();
+            let paths: Vec<String> = folder.get_json(&list)?.unwrap_or_default();
             deleted += folder.each(paths, |path| folder.delete(&path))?.len();
             folder.delete(&list)?;
         }
         Ok(deleted + table.log().forget_old_entries(now)?)
     }
 
-    /// The same, and the files that a crash has orphaned, which takes a listing of the whole table.
+    /// Deletes the dead letters' old log entries and orphans.
+    pub fn clean_letters(&self, now: SourceTime) -> Result<()> {
+        let letters = self.lake.dead_letters()?;
+        letters.log().forget_old_entries(now)?;
+        let mut orphans =
+            unnamed(letters.log())?.into_iter().filter(|(_, written)| written.plus(ORPHANS_KEPT_FOR) <= now);
+        orphans.try_for_each(|(path, _)| letters.log().store().delete(&path))
+    }
+
+    /// As [`Self::clean_replaced`], and the files that a crash has orphaned, which takes a listing of the whole table.
     pub fn clean(&self, table: &mut Table, now: SourceTime) -> Result<usize> {
         let deleted = self.clean_replaced(table, now)?;
         let mut orphans: Vec<_> =

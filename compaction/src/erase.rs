@@ -9,7 +9,7 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Schema;
 use lakewind_config::Mask;
-use lakewind_lake::columnar::{GroupEncoder, ParquetFile, Purpose};
+use lakewind_lake::columnar::{ParquetFile, Purpose};
 use lakewind_lake::delta::new_file_path;
 use lakewind_lake::erasure::Erasures;
 use lakewind_lake::schema::{Column, StoredColumn, TableSchema};
@@ -18,7 +18,7 @@ use lakewind_snapshot::{Answer, Question, Request, key_values};
 
 use crate::Compactor;
 use crate::clean::unnamed;
-use crate::run_writer::{RunWriter, SortedGroup};
+use crate::run_writer::{RunEncoder, RunWriter};
 
 #[derive(Default)]
 pub struct Erased {
@@ -134,20 +134,19 @@ impl Compactor<'_> {
             self.check_stop()?;
             (self.on_progress)(format!("{}: rewriting {}", table.name(), old.path));
             let file = ParquetFile::open(state.log().store(), &old.path, old.size_bytes)?;
-            let encoder = GroupEncoder::new(file.read(0, &all)?.schema(), Purpose::Log);
+            let encoder = RunEncoder::new(file.read(0, &all)?.schema(), Purpose::Log, order.clone());
             let new_path = || new_file_path(old.facts.min_ts.day());
             let mut run = RunWriter::new(
                 state.log().store(),
                 &encoder,
                 &new_path,
-                &order,
                 [old.facts.min_arrival, old.facts.max_arrival],
             );
             for group in 0..file.row_groups() {
                 let rows = file.read(group, &all)?;
                 let rows = spared(state.schema(), &rows)?
                     .map_or(Ok(rows.clone()), |spared| filter_record_batch(&rows, &spared))?;
-                run.write(SortedGroup::encode(&rows, &encoder, &order)?)?;
+                run.write(encoder.encode(&rows)?)?;
             }
             let mut new = run.finish()?;
             new.iter_mut()

@@ -26,12 +26,12 @@ use std::sync::Arc;
 use lakewind_config::Config;
 use lakewind_lake::schema::TableSchema;
 use lakewind_lake::{ChangeFile, Error, Lake, Result, Table};
-use lakewind_snapshot::describe::key_of;
+use lakewind_snapshot::key_of;
 use lakewind_snapshot::merge::KeyOrder;
 
 pub use background::maintain;
 pub use erase::Erased;
-pub use run_writer::{RunWriter, SortedGroup};
+pub use run_writer::{RunEncoder, RunWriter, SortedGroup};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {

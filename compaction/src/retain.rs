@@ -5,17 +5,17 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use lakewind_lake::change::{SUPERSEDED, TS, repeated_instant};
-use lakewind_lake::columnar::{GroupEncoder, Purpose};
+use lakewind_lake::columnar::Purpose;
 use lakewind_lake::delta::new_file_path;
 use lakewind_lake::schema::{Keying, Retained, TableSchema};
 use lakewind_lake::{ChangeFile, Result, SourceTime, Table, parallel};
 use lakewind_snapshot::base::Reach;
 use lakewind_snapshot::consumers::Consumer;
-use lakewind_snapshot::describe::key_of;
 use lakewind_snapshot::fold::Fold;
+use lakewind_snapshot::key_of;
 
 use crate::Compactor;
-use crate::run_writer::{RunWriter, SortedGroup};
+use crate::run_writer::{RunEncoder, RunWriter};
 
 impl Compactor<'_> {
     /// The first day that must stay as it is at `now`.
@@ -79,15 +79,14 @@ impl Compactor<'_> {
         let schema = Arc::new(Schema::new(fields));
         let (key, order) = (key_of(table, self.config), self.order(table)?);
         let (fold, windows) = Fold::plan(table, self.config, Reach { instant: from, arrival }, schema.clone())?;
-        let encoder = Arc::new(GroupEncoder::new(schema.clone(), Purpose::Log));
+        let encoder = RunEncoder::new(schema.clone(), Purpose::Log, order);
         let new_path = || new_file_path(from.day());
-        let mut run = RunWriter::new(table.log().store(), &encoder, &new_path, &order, [0, arrival]);
-        let (shared, sorted_by) = (encoder.clone(), order.clone());
+        let mut run = RunWriter::new(table.log().store(), &encoder, &new_path, [0, arrival]);
         let work = move |plan: lakewind_snapshot::merge::WindowPlan| {
             let rows = fold.rows(&plan.load()?)?;
             let mut columns = rows.columns().to_vec();
             columns[schema.index_of(TS)?] = repeated_instant(from, rows.num_rows());
-            SortedGroup::encode(&RecordBatch::try_new(schema.clone(), columns)?, &shared, &sorted_by)
+            encoder.encode(&RecordBatch::try_new(schema.clone(), columns)?)
         };
         parallel::for_each(windows, work, |groups| self.check_stop().and_then(|()| run.write(groups)))?;
         let mut files = run.finish()?;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use lakewind_lake::columnar::{GroupEncoder, Purpose};
+use lakewind_lake::columnar::Purpose;
 use lakewind_lake::delta::new_file_path;
 use lakewind_lake::{ChangeFile, Result, Table, parallel};
 use lakewind_snapshot::merge::{Input, KeyOrder, Scan};
 
-use crate::run_writer::{RunWriter, SortedGroup};
+use crate::run_writer::{RunEncoder, RunWriter};
 use crate::{Compactor, Effort};
 
 /// Routine work waits for this many runs, or for this many unsorted rows.
@@ -79,16 +79,15 @@ impl Compactor<'_> {
         let schema = Arc::new(Schema::new(fields.clone()));
         let windows = Scan::new(order.clone(), fields, self.config.buffer_bytes())
             .windows(files.iter().map(|file| Input::new(store, file)).collect())?;
-        let encoder = Arc::new(GroupEncoder::new(schema.clone(), Purpose::Log));
+        let encoder = RunEncoder::new(schema.clone(), Purpose::Log, order);
         let arrivals = files
             .iter()
             .fold([u64::MAX, 0], |[min, max], file| [min.min(file.facts.min_arrival), max.max(file.facts.max_arrival)]);
         let new_path = || new_file_path(first_ts.day());
-        let mut run = RunWriter::new(store, &encoder, &new_path, &order, arrivals);
-        let shared = encoder.clone();
+        let mut run = RunWriter::new(store, &encoder, &new_path, arrivals);
         parallel::for_each(
             windows,
-            move |plan| SortedGroup::encode(&plan.load()?.all(&schema)?, &shared, &order),
+            move |plan| encoder.encode(&plan.load()?.all(&schema)?),
             |group| self.check_stop().and_then(|()| run.write(group)),
         )?;
         run.finish()

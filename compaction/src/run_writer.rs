@@ -1,7 +1,10 @@
 //! Sorted rows into a run of files that list their key ranges.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
-use lakewind_lake::columnar::{GroupEncoder, RowGroup, split_evenly, start_file};
+use arrow::datatypes::SchemaRef;
+use lakewind_lake::columnar::{GroupEncoder, Purpose, RowGroup, split_evenly, start_file};
 use lakewind_lake::facts::SortedRun;
 use lakewind_lake::{ChangeFacts, ChangeFile, Result, Store};
 use lakewind_snapshot::merge::{GROUPS_PROPERTY, GroupSummary, KeyOrder};
@@ -19,22 +22,33 @@ pub struct SortedGroup {
     facts: ChangeFacts,
 }
 
-impl SortedGroup {
-    pub fn encode(batch: &RecordBatch, encoder: &GroupEncoder, order: &KeyOrder) -> Result<Vec<Self>> {
+/// Encodes the row groups of runs, on any thread.
+#[derive(Clone)]
+pub struct RunEncoder {
+    groups: GroupEncoder,
+    order: Arc<KeyOrder>,
+}
+
+impl RunEncoder {
+    pub fn new(schema: SchemaRef, purpose: Purpose, order: Arc<KeyOrder>) -> Self {
+        Self { groups: GroupEncoder::new(schema, purpose), order }
+    }
+
+    pub fn encode(&self, sorted: &RecordBatch) -> Result<Vec<SortedGroup>> {
         let group = |rows: RecordBatch| {
-            Ok(Self {
-                summary: GroupSummary::of(&rows, order)?,
+            Ok(SortedGroup {
+                summary: GroupSummary::of(&rows, &self.order)?,
                 facts: ChangeFacts::of(&rows)?,
-                encoded: encoder.encode(&[rows])?,
+                encoded: self.groups.encode(&[rows])?,
             })
         };
-        split_evenly(batch, GROUP_BYTES).map(group).collect()
+        split_evenly(sorted, GROUP_BYTES).map(group).collect()
     }
 }
 
 pub struct RunWriter<'a> {
     store: &'a Store,
-    encoder: &'a GroupEncoder,
+    encoder: GroupEncoder,
     new_path: &'a dyn Fn() -> String,
     /// What every file of the run starts from.
     blank: ChangeFacts,
@@ -43,21 +57,15 @@ pub struct RunWriter<'a> {
 }
 
 impl<'a> RunWriter<'a> {
-    pub fn new(
-        store: &'a Store,
-        encoder: &'a GroupEncoder,
-        new_path: &'a dyn Fn() -> String,
-        order: &KeyOrder,
-        arrivals: [u64; 2],
-    ) -> Self {
-        let run = SortedRun { id: uuid::Uuid::new_v4().simple().to_string(), order: order.name().into() };
+    pub fn new(store: &'a Store, encoder: &RunEncoder, new_path: &'a dyn Fn() -> String, arrivals: [u64; 2]) -> Self {
+        let run = SortedRun { id: uuid::Uuid::new_v4().simple().to_string(), order: encoder.order.name().into() };
         let blank = ChangeFacts {
             min_arrival: arrivals[0],
             max_arrival: arrivals[1],
             run: Some(run),
             ..ChangeFacts::default()
         };
-        Self { store, encoder, new_path, blank, open: None, files: Vec::new() }
+        Self { store, encoder: encoder.groups.clone(), new_path, blank, open: None, files: Vec::new() }
     }
 
     pub fn write(&mut self, groups: Vec<SortedGroup>) -> Result<()> {
@@ -68,7 +76,7 @@ impl<'a> RunWriter<'a> {
         let (file, facts, summaries) = match &mut self.open {
             Some(open) => open,
             closed => closed.insert((
-                start_file(Vec::with_capacity(FILE_BYTES + GROUP_BYTES), self.encoder)?,
+                start_file(Vec::with_capacity(FILE_BYTES + GROUP_BYTES), &self.encoder)?,
                 self.blank.clone(),
                 Vec::new(),
             )),

@@ -1,6 +1,7 @@
 //! The settings of a running server, which change when their file does.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use parking_lot::RwLock;
+use std::sync::Arc;
 
 use crate::{Access, Config, ConfigError};
 
@@ -13,7 +14,7 @@ impl LiveConfig {
     }
 
     pub fn get(&self) -> Arc<Config> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.read().clone()
     }
 
     /// Takes new settings. What is bound at the start stays: the lake, the ports and their certificate.
@@ -21,7 +22,7 @@ impl LiveConfig {
         let Config { lake, listen, pg_listen, tls, access, .. } = (*self.get()).clone();
         let new = Config { lake, listen, pg_listen, tls, access, ..new };
         new.validate()?;
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(new);
+        *self.0.write() = Arc::new(new);
         Ok(())
     }
 

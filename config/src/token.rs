@@ -1,8 +1,9 @@
 //! Tokens, and what the holder of one may do.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{Mask, TablePattern};
@@ -122,10 +123,10 @@ impl Access {
     }
 
     pub fn put_back(&self, reads: impl IntoIterator<Item = Audited>) {
-        self.unlogged.lock().unwrap_or_else(PoisonError::into_inner).extend(reads);
+        self.unlogged.lock().extend(reads);
     }
 
     pub fn take_unlogged(&self) -> Vec<Audited> {
-        std::mem::take(&mut self.unlogged.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.unlogged.lock())
     }
 }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::compute::is_not_null;
-use arrow::compute::kernels::zip::zip;
 use lakewind_ingest::decode::buffer::ColumnBuilder;
 use lakewind_ingest::decode::value::Value;
 use lakewind_ingest::decode::wire::{DecimalStrings, Unit, Wire};
+use lakewind_lake::columnar::coalesce;
 use lakewind_lake::schema::Column;
 use lakewind_lake::{ColumnType, Error, Result};
 
@@ -153,7 +152,7 @@ impl Decoder {
             let (kind, values) = builder.finish_joined(rows)?;
             let Some(misfits) = misfits else { return Ok((kind, values)) };
             let (text, misfits) = misfits.finish_joined(rows)?;
-            let values = zip(&is_not_null(&misfits)?, &misfits, &kind.restore(&values, &text)?)?;
+            let values = coalesce(Some(misfits), kind.restore(&values, &text)?)?;
             Ok((text, values))
         };
         let finished = self.builders.into_iter().zip(self.misfits).map(finish).zip(self.fields.iter());

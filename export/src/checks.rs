@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use lakewind_lake::{Error, Result};
+use lakewind_snapshot::Answer;
 use lakewind_sql::{Engine, Settings};
 use tokio_util::sync::CancellationToken;
 
@@ -11,8 +12,10 @@ use crate::Snapshots;
 
 /// Bare table names are the tables as they are about to be published. Each query must give rows that are all true.
 pub(crate) fn run(engine: &Engine, checks: &[String], snapshots: &Snapshots, stop: &CancellationToken) -> Result<()> {
+    let time_of = |answer: &Answer| (answer.table().name().to_string(), answer.summary.as_of.to_string());
     let settings = Settings {
         as_of: Some(snapshots.summary().as_of.to_string()),
+        table_times: snapshots.answers.iter().map(time_of).collect(),
         pin: Some(snapshots.pin.clone()),
         ..Settings::default()
     };

@@ -7,6 +7,7 @@ use lakewind_lake::{ColumnType, Error, Result, SourceTime, Table};
 use lakewind_snapshot::access::Masks;
 
 use crate::parts::portable;
+use crate::publish::dated_partition;
 
 const EXAMPLE_LOCATION: &str = "s3://BUCKET/{table}/dt={day}";
 
@@ -66,10 +67,7 @@ impl Dialect {
         let scheduled = scheduled.find(|export| export.tables.matches(table.name().as_str()));
         let template = to.or(scheduled.map(|export| export.to.as_str())).unwrap_or(EXAMPLE_LOCATION);
         let location = template.replace("{table}", &table.name().folder());
-        let split = location
-            .trim_end_matches('/')
-            .rsplit_once('/')
-            .and_then(|(root, last)| Some((root, last.split_once("={")?.0)));
+        let split = dated_partition(&location);
         let (root, partition) = split.map_or((location.as_str(), None), |(root, partition)| (root, Some(partition)));
         let parts = table.name().as_str().rsplitn(2, '.').map(|part| self.name(part)).collect::<Vec<_>>();
         let name = parts.into_iter().rev().collect::<Vec<_>>().join(".");

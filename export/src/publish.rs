@@ -39,6 +39,13 @@ struct Staged {
     delta: Option<DeltaTarget>,
 }
 
+/// A last folder such as `dt={day}` is a partition of the table above it. Gives that table's folder, and the column.
+pub(crate) fn dated_partition(template: &str) -> Option<(&str, &str)> {
+    let (root, last) = template.trim_end_matches('/').rsplit_once('/')?;
+    let (column, value) = last.split_once('=')?;
+    (value.contains("{day}") || value.contains("{time}")).then_some((root, column))
+}
+
 fn is_part(name: &str) -> bool {
     let number = name.strip_prefix("part-").and_then(|name| name.strip_suffix(".parquet"));
     number.is_some_and(|number| number.bytes().all(|digit| digit.is_ascii_digit()))
@@ -68,10 +75,8 @@ impl Snapshots {
         let location = self.location(template, &table)?;
         let folder = Store::make(&location)?;
         let names = folder.list_files("")?;
-        // A last folder such as `dt={day}` is a partition of the table above it.
-        let is_dated = template.trim_end_matches('/').rsplit('/').next().is_some_and(|last| last.contains("={"));
-        let partition =
-            location.rsplit_once('/').and_then(|(root, last)| Some((root, last.split_once('=')?))).filter(|_| is_dated);
+        let partition = location.rsplit_once('/').and_then(|(root, last)| Some((root, last.split_once('=')?)));
+        let partition = partition.filter(|_| dated_partition(template).is_some());
         let (columns, delta) = match (format, partition) {
             (ExportFormat::Parquet, _) => {
                 if let Some(other) = names.iter().find(|name| !name.starts_with(['_', '.']) && !is_part(name)) {

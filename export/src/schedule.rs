@@ -32,7 +32,7 @@ pub enum RunState {
     /// Published from a load or on an assumption, and published again if the stream completes it.
     Provisional,
     Published,
-    /// No table's history had begun.
+    /// No table's history had begun, or the time has expired.
     Skipped,
 }
 

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::{Schema, SchemaRef};
-use lakewind_compaction::{RunWriter, SortedGroup};
-use lakewind_lake::change::{OFFSET, OP, ORIGIN, PARTITION, SEQ, TS, repeated_instant, system_fields};
-use lakewind_lake::columnar::{GroupEncoder, Purpose, decoded_bytes};
+use lakewind_compaction::{RunEncoder, RunWriter};
+use lakewind_lake::change::{OFFSET, OP, ORIGIN, PARTITION, SEQ, TS, repeated_instant, system_named};
+use lakewind_lake::columnar::{Purpose, decoded_bytes};
 use lakewind_lake::delta::new_file_path;
 use lakewind_lake::schema::StoredColumn;
 use lakewind_lake::{ChangeFile, Op, Result, Seq, SourceTime, Table};
@@ -97,9 +97,10 @@ pub(crate) fn write(
     label: &str,
     go_on: &dyn Fn() -> Result<()>,
 ) -> Result<(Vec<ChangeFile>, Tally)> {
-    let is_written = |name: &str| [OP, TS, ORIGIN, PARTITION, OFFSET].contains(&name) || SEQ.contains(&name);
-    let system = system_fields().into_iter().filter(|field| is_written(field.name()));
-    let schema = Arc::new(Schema::new(shown.stored.iter().map(StoredColumn::field).chain(system).collect::<Vec<_>>()));
+    let written = [&[OP, TS, ORIGIN, PARTITION, OFFSET][..], &SEQ].concat();
+    let schema = Arc::new(Schema::new(
+        shown.stored.iter().map(StoredColumn::field).chain(system_named(&written)).collect::<Vec<_>>(),
+    ));
     let booker = Booker {
         schema: schema.clone(),
         key: shown.key.clone(),
@@ -109,19 +110,17 @@ pub(crate) fn write(
         batches: AtomicI32::new(0),
         at,
     };
-    let (encoder, order) = (Arc::new(GroupEncoder::new(schema.clone(), Purpose::Log)), sorted.order());
+    let encoder = RunEncoder::new(schema.clone(), Purpose::Log, sorted.order().clone());
     let new_path = || new_file_path(at.day());
-    let mut run = RunWriter::new(table.log().store(), &encoder, &new_path, order, [0, 0]);
+    let mut run = RunWriter::new(table.log().store(), &encoder, &new_path, [0, 0]);
     let (mut tally, mut few, mut few_bytes) = (Tally::default(), Vec::new(), 0);
-    let encode_few = |few: &mut Vec<RecordBatch>| {
-        SortedGroup::encode(&concat_batches(&schema, &std::mem::take(few))?, &encoder, order)
-    };
-    let (shared_encoder, shared_order) = (encoder.clone(), order.clone());
+    let encode_few = |few: &mut Vec<RecordBatch>| encoder.encode(&concat_batches(&schema, &std::mem::take(few))?);
+    let on_workers = encoder.clone();
     let work = move |differences: Differences| {
         let rows = booker.book(&differences)?;
         let encoded = match decoded_bytes(&rows) < GROUP_BYTES {
             true => Err(rows),
-            false => Ok(SortedGroup::encode(&rows, &shared_encoder, &shared_order)?),
+            false => Ok(on_workers.encode(&rows)?),
         };
         Ok((Tally::of(&differences), encoded))
     };

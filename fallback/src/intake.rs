@@ -1,6 +1,6 @@
 //! A dump's rows, typed as the table has them and sorted for comparison.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use lakewind_config::Config;
@@ -10,7 +10,8 @@ use lakewind_lake::parallel::{self, Jobs};
 use lakewind_lake::schema::{Column, Keying, Sighting, StoredColumn, TableSchema};
 use lakewind_lake::{ColumnType, Error, Origin, Result, Seq, SourceTime, Table, TableName};
 use lakewind_snapshot::SortedDump;
-use lakewind_snapshot::describe::key_of;
+use lakewind_snapshot::key_of;
+use parking_lot::Mutex;
 
 use crate::masked::MaskedDump;
 
@@ -155,7 +156,7 @@ pub(crate) fn take_in(
             collect(&mut jobs, parallel::depth())
         })?;
         collect(&mut jobs, 0)?;
-        let widest = widest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let widest = widest.lock().clone();
         if *widest == *kinds {
             return Ok((sorted, shown));
         }
@@ -170,7 +171,7 @@ fn add(
     widest: &Mutex<Vec<ColumnType>>,
 ) -> Result<u64> {
     let rows = columns.first().map_or(0, |(_, values)| values.len());
-    let mut widest = widest.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut widest = widest.lock();
     widest.iter_mut().zip(&columns).for_each(|(widest, (own, _))| *widest = widest.join(own));
     let fits = **widest == *kinds;
     drop(widest);

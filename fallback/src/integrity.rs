@@ -7,7 +7,7 @@ use lakewind_config::Config;
 use lakewind_lake::columnar::ParquetFile;
 use lakewind_lake::{ChangeFacts, ChangeFile, Result, Store, Table, parallel};
 use lakewind_snapshot::base::Bases;
-use lakewind_snapshot::describe::key_of;
+use lakewind_snapshot::key_of;
 use lakewind_snapshot::merge::KeyOrder;
 
 fn check_file(store: &Store, file: &ChangeFile, schema: &Schema) -> Result<Option<String>> {
@@ -45,8 +45,7 @@ pub fn check_integrity(table: &Table, config: &Config) -> Result<Vec<String>> {
     };
     let mut problems: Vec<_> = parallel::map(files, check)?.into_iter().flatten().collect();
     if let Some((reach, order)) = last_base.zip(order).filter(|_| problems.is_empty()) {
-        let differences =
-            lakewind_snapshot::base::differences_from_log(table, key, order, reach, config.buffer_bytes())?;
+        let differences = lakewind_snapshot::differences_from_log(table, key, order, reach, config.buffer_bytes())?;
         if differences > 0 {
             problems.push(format!(
                 "{differences} rows of the base at {} differ from the log: delete the folder bases",

@@ -1,11 +1,12 @@
 //! What every feed shares: chunks in, commits out.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use lakewind_config::Source;
 use lakewind_lake::lease::Lease;
 use lakewind_lake::parallel::{self, Jobs};
 use lakewind_lake::{Lake, Result};
+use parking_lot::Mutex;
 
 use crate::bookkeeper::Bookkeeper;
 use crate::decode::rows::Decoded;
@@ -44,11 +45,10 @@ impl Pipeline {
         chunk.topics = self.topics.clone();
         let (settings, idle) = (self.settings.clone(), self.idle_decoders.clone());
         self.decoding.spawn(move || {
-            let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
             chunk.split_lines(settings.decoding.format);
-            let mut decoder = idle().pop().unwrap_or_else(|| Decoder::new(settings));
+            let mut decoder = idle.lock().pop().unwrap_or_else(|| Decoder::new(settings));
             let decoded = decoder.decode(&chunk)?;
-            idle().push(decoder);
+            idle.lock().push(decoder);
             Ok((chunk, decoded))
         });
         self.book_beyond(parallel::depth())

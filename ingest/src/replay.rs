@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow::array::{Array, AsArray, BinaryArray};
 use arrow::datatypes::{Int32Type, Int64Type};
+use lakewind_config::Source;
 use lakewind_lake::dead_letters::LetterFile;
 use lakewind_lake::progress::{Counts, PartitionProgress};
 use lakewind_lake::{Error, Lake, Result, SourceTime};
@@ -50,10 +51,12 @@ pub fn replay(lake: &Lake, file: &LetterFile, mut settings: Settings) -> Result<
         });
         books.inputs.push(Input { origin: format!("{}/{}", facts.source, facts.topic), partition, id: None });
     }
+    // For messages that only the broker had dated.
+    let received = Some(facts.received).filter(|_| facts.source != Source::FILES);
     let mut chunk = Chunk::default();
     for row in 0..letters.num_rows() {
         let [key, value] = [keys, values].map(|part| part.is_valid(row).then(|| part.value(row)));
-        chunk.push(distinct.partition_point(|&other| other < partitions[row]), offsets[row], None, key, value);
+        chunk.push(distinct.partition_point(|&other| other < partitions[row]), offsets[row], received, key, value);
     }
     pipeline.push(chunk)?;
     pipeline.drain()?;

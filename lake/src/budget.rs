@@ -1,6 +1,6 @@
 //! The process's memory, shared among the reads that run at once.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use parking_lot::{Condvar, Mutex};
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -16,11 +16,9 @@ pub struct Reservation(u64);
 
 /// Takes `bytes` out of `limit`. A read that is alone always gets them.
 pub fn reserve(bytes: u64, limit: u64) -> Result<Reservation> {
-    let reserved = RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut reserved = RESERVED.lock();
     let is_full = |reserved: &mut u64| *reserved > 0 && *reserved + bytes > limit;
-    let (mut reserved, wait) =
-        FREED.wait_timeout_while(reserved, PATIENCE, is_full).unwrap_or_else(PoisonError::into_inner);
-    if wait.timed_out() {
+    if FREED.wait_while_for(&mut reserved, is_full, PATIENCE).timed_out() {
         return Err(Error::Conflict(
             "other reads are using the server's memory: try again shortly, or raise `memory`".into(),
         ));
@@ -31,7 +29,7 @@ pub fn reserve(bytes: u64, limit: u64) -> Result<Reservation> {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        *RESERVED.lock().unwrap_or_else(PoisonError::into_inner) -= self.0;
+        *RESERVED.lock() -= self.0;
         FREED.notify_all();
     }
 }

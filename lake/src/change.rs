@@ -51,6 +51,11 @@ pub fn system_fields() -> Vec<Field> {
     fields
 }
 
+/// The named columns of the log itself.
+pub fn system_named(names: &[&str]) -> impl Iterator<Item = Field> {
+    system_fields().into_iter().filter(|field| names.contains(&field.name().as_str()))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Read,

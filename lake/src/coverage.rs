@@ -196,6 +196,18 @@ fn closes(load: &Load, after: Option<SourceTime>, until: Option<SourceTime>) -> 
     after.max(until) <= Some(load.cut.at)
 }
 
+impl Span {
+    /// Ends it at `limit`, if it goes further.
+    pub fn cap(&mut self, limit: Option<SourceTime>) {
+        self.through = self.through.min(limit).filter(|&through| self.start <= Some(through));
+    }
+
+    /// The last time that it shows to be complete, or that the load it starts from does.
+    pub fn reached(&self) -> Option<SourceTime> {
+        self.through.or(self.start.filter(|_| self.needs_arrival > 0))
+    }
+}
+
 impl Coverage {
     pub fn start(&self) -> Option<SourceTime> {
         self.0.iter().filter_map(|span| span.start).min()
@@ -212,7 +224,7 @@ impl Coverage {
 
     fn stop_at(&mut self, last: SourceTime, obstacle: &Obstacle) {
         for span in self.0.iter_mut().filter(|span| span.obstacle.is_none() || span.through > Some(last)) {
-            span.through = span.through.min(Some(last)).filter(|&through| span.start <= Some(through));
+            span.cap(Some(last));
             span.obstacle = Some(obstacle.clone());
         }
     }
@@ -222,7 +234,7 @@ impl Coverage {
         // Until some time is complete, an earlier change may yet move the start.
         let may_reach = |span: &&Span| span.start <= Some(time) || (span.through.is_none() && span.needs_arrival == 0);
         let streamed = self.0.iter().filter(|span| span.basis == Basis::Stream).filter(may_reach);
-        streamed.max_by_key(|span| (span.through.or(span.start.filter(|_| span.needs_arrival > 0)), span.needs_arrival))
+        streamed.max_by_key(|span| (span.reached(), span.needs_arrival))
     }
 
     /// The firmest basis on which every time from `from` to `to` is complete.

@@ -147,8 +147,10 @@ impl DeadLetters {
     /// Lets tables be complete without these letters, which stay stored.
     pub fn dismiss(&mut self, mut files: Vec<LetterFile>) -> Result<()> {
         files.iter_mut().for_each(|file| file.facts.dismissed = true);
-        self.0.commit(|_| {
-            Ok(Commit { metadata: None, add: files.clone(), remove: Vec::new(), offsets: Vec::new(), appends: false })
+        self.0.commit(|log| {
+            // An erasure may have deleted some meanwhile.
+            let add = files.iter().filter(|file| log.has(&file.path)).cloned().collect();
+            Ok(Commit { metadata: None, add, remove: Vec::new(), offsets: Vec::new(), appends: false })
         })
     }
 }

@@ -34,7 +34,7 @@ pub struct ChangeFacts {
     pub marked: u64,
     pub marked_inserts: u64,
     /// The earliest and latest loads that have overruled any of the rows.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub superseded: Option<[SourceTime; 2]>,
     /// Set on sorted files. The files of one run share it, and hold consecutive key ranges.
     pub run: Option<SortedRun>,

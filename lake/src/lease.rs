@@ -4,10 +4,11 @@
 //! Clocks only decide when a standby tries; they are never what keeps the data right.
 
 use std::fs::File;
+use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use uuid::Uuid;
@@ -90,10 +91,6 @@ pub struct Lease {
     _alive: Option<NamedTempFile>,
 }
 
-fn lock(holder: &Mutex<Holder>) -> std::sync::MutexGuard<'_, Holder> {
-    holder.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 impl Lease {
     /// Takes the source, unless it has an owner at `now`.
     pub(crate) fn acquire(folder: Store, now: SourceTime) -> Result<Option<Self>> {
@@ -121,7 +118,7 @@ impl Lease {
         let renewed = holder.clone();
         std::thread::Builder::new().name("lease".into()).spawn(move || {
             while stopped.recv_timeout(RENEW_EVERY / 6) == Err(RecvTimeoutError::Timeout) {
-                let mut holder = lock(&renewed);
+                let mut holder = renewed.lock();
                 if SourceTime::now() >= holder.record.written.plus(RENEW_EVERY)
                     && matches!(holder.write(), Err(Error::Conflict(_)))
                 {
@@ -134,12 +131,12 @@ impl Lease {
     }
 
     pub fn progress(&self) -> Progress {
-        lock(&self.holder).record.progress.clone()
+        self.holder.lock().record.progress.clone()
     }
 
     /// Fails if the lease has been lost, as it may be after the process was frozen.
     pub fn check(&self) -> Result<()> {
-        let mut holder = lock(&self.holder);
+        let mut holder = self.holder.lock();
         match holder.record.owner {
             None => Err(Error::Conflict("another node has taken the job over".into())),
             Some(_) if SourceTime::now() >= holder.record.written.plus(2 * RENEW_EVERY) => holder.write(),
@@ -149,7 +146,7 @@ impl Lease {
 
     /// Changes the stored progress. Nothing is written if `change` leaves it as it is.
     pub fn update(&self, change: impl FnOnce(&mut Progress)) -> Result<()> {
-        let mut holder = lock(&self.holder);
+        let mut holder = self.holder.lock();
         if holder.record.owner.is_none() {
             return Err(Error::Conflict("another node has taken the source over".into()));
         }
@@ -161,7 +158,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut holder = lock(&self.holder);
+        let mut holder = self.holder.lock();
         if holder.record.owner.take().is_some() {
             // If this fails, the lease lapses by itself.
             let _ = holder.write();

@@ -25,9 +25,11 @@ pub mod mask;
 mod name;
 pub mod operations;
 pub mod parallel;
+pub mod postgres_text;
 pub mod progress;
 mod records;
 pub mod schema;
+mod shapes;
 mod store;
 mod table;
 pub mod text;
@@ -35,8 +37,9 @@ pub mod time;
 pub mod types;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use change::{Op, Seq};
@@ -116,14 +119,13 @@ impl Lake {
 
     /// A table, which need not exist yet.
     pub fn table(&self, name: &TableName) -> Result<Table> {
-        let known = || self.tables.lock().unwrap_or_else(PoisonError::into_inner);
-        let earlier = known().get(name).cloned();
+        let earlier = self.tables.lock().get(name).cloned();
         let table = match earlier {
             Some(mut table) => table.refresh().map(|_| table)?,
             None => Table::open(&self.store, name.clone())?,
         };
         if table.exists() {
-            known().insert(name.clone(), table.clone());
+            self.tables.lock().insert(name.clone(), table.clone());
         }
         Ok(table)
     }
@@ -174,10 +176,9 @@ impl Lake {
     }
 
     pub fn dead_letters(&self) -> Result<DeadLetters> {
-        let known = || self.dead_letters.lock().unwrap_or_else(PoisonError::into_inner);
-        let earlier = known().clone();
+        let earlier = self.dead_letters.lock().clone();
         let letters = earlier.map_or_else(|| DeadLetters::open(&self.store), DeadLetters::refreshed)?;
-        Ok(known().insert(letters).clone())
+        Ok(self.dead_letters.lock().insert(letters).clone())
     }
 
     fn source_folder(&self, source: &str) -> Result<Store> {
@@ -247,6 +248,6 @@ impl Lake {
 
     /// Lets later times be complete without the gap's changes.
     pub fn accept_gap(&self, source: &str, gap: &progress::Gap) -> Result<()> {
-        self.store.put(&format!("accepted-gaps/{}", gap.id(source)), serde_json::to_vec(gap)?.into())
+        self.store.put_json(&format!("accepted-gaps/{}", gap.id(source)), gap)
     }
 }

@@ -23,7 +23,6 @@ pub struct Progress {
     /// Why the source can't be read just now.
     pub trouble: Option<String>,
     /// Under `assume_complete_after`: that long before the broker was last seen to hold nothing more.
-    #[serde(default)]
     pub assumed_through: Option<SourceTime>,
 }
 
@@ -55,7 +54,6 @@ pub struct PartitionProgress {
     pub last_delete: Option<u64>,
     pub ties: Option<Ties>,
     /// The last message's offset and hash, which tell the topic from one that was made again.
-    #[serde(default)]
     pub last_message: Option<(i64, u64)>,
 }
 
@@ -111,7 +109,6 @@ pub struct TableProgress {
     pub first_change: Option<SourceTime>,
     pub initial_read: Option<InitialRead>,
     /// The position of the last read that came after the table's history had begun.
-    #[serde(default)]
     pub reread: Option<[i64; 2]>,
     /// Every change up to this time that the topics still held is stored.
     pub through: Option<SourceTime>,
@@ -156,10 +153,8 @@ pub struct Gap {
     /// The last time that the gap leaves whole. `None` is a gap at the start, which an initial read makes good.
     pub after: Option<SourceTime>,
     /// No missing change is later, so a load from then on closes the gap.
-    #[serde(default)]
     pub until: Option<SourceTime>,
     /// The partition whose next change may show that the gap ended sooner.
-    #[serde(default)]
     pub awaits: Option<i32>,
     pub reason: String,
 }

@@ -29,11 +29,11 @@ impl<T: Record> Records<T> {
     }
 
     pub fn get(&self, name: &str) -> Result<Option<T>> {
-        Ok(self.0.get(&path(name))?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
+        self.0.get_json(&path(name))
     }
 
     pub fn put(&self, name: &str, record: &T) -> Result<()> {
-        self.0.put(&path(name), serde_json::to_vec(record)?.into())
+        self.0.put_json(&path(name), record)
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {

@@ -14,6 +14,8 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ListResult, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use url::Url;
 
@@ -210,6 +212,14 @@ impl Store {
         self.read(self.fetch(path))
     }
 
+    pub fn get_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        Ok(self.get(path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
+    }
+
+    pub fn put_json(&self, path: &str, value: &impl Serialize) -> Result<()> {
+        self.put(path, serde_json::to_vec(value)?.into())
+    }
+
     pub fn get_all(&self, paths: &[String]) -> Result<Vec<Option<Bytes>>> {
         self.read(stream::iter(paths).map(|path| self.fetch(path)).buffered(CONCURRENT_REQUESTS).try_collect())
     }
@@ -250,6 +260,8 @@ impl Store {
 
     /// Within the store: no byte passes through this machine.
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
+        count(Kind::Put);
+        count(Kind::Delete);
         Ok(wait(self.objects.rename(&Path::parse(from)?, &Path::parse(to)?))?)
     }
 

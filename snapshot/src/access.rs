@@ -139,8 +139,7 @@ impl RowRule {
         let sql = conditions.iter().map(|sql| format!("({sql}\n)")).collect::<Vec<_>>().join(" and ");
         let project = |columns| Projection::new(table.schema(), columns, Some(SourceTime::MAX));
         let mut columns = table.schema().columns_at(SourceTime::MAX);
-        let fields: Vec<_> = project(columns.clone()).schema().fields().iter().map(|field| (**field).clone()).collect();
-        let filter = Filter::new(&sql, &fields, config.timezone)?;
+        let filter = Filter::new(&sql, project(columns.clone()).schema().fields(), config.timezone)?;
         columns.retain(|column| filter.schema.index_of(&column.name).is_ok());
         Ok(Self { projection: project(columns), filter, table: table.name().clone() })
     }

@@ -20,12 +20,12 @@ use serde::Serialize;
 use crate::access::{Masks, RowRule};
 use crate::base::Reach;
 use crate::cursor::Cursor;
-use crate::describe::key_of;
 use crate::filter::Filter;
 use crate::merge::{KeyOrder, KeyRange, KeySet};
 use crate::output::{Encoder, OutputFormat, Sink};
 use crate::request::{Question, Request};
-use crate::{keyless, lead, narrow};
+use crate::table_key::{key_needed, key_of, state_order};
+use crate::{lead, narrow};
 
 /// All reads together may hold this many buffers, which is half of `memory`.
 const READS_SHARE: u64 = 8;
@@ -146,12 +146,9 @@ impl Answer {
         let order = match kind {
             Kind::Slice(_) | Kind::Arrivals(..) => None,
             Kind::History if key.is_empty() => {
-                return Err(keyless::key_needed(table.name().as_str(), "a history is of a key"));
+                return Err(key_needed(table.name().as_str(), "a history is of a key"));
             }
-            _ if key.is_empty() => {
-                Some(keyless::order(&table, config.tables.key(table.name().as_str()).is_some(), reach)?)
-            }
-            _ => Some(Arc::new(KeyOrder::by_key(&table, &key)?)),
+            _ => Some(state_order(&table, &key, config.tables.key(table.name().as_str()).is_some(), reach)?),
         };
         let (true_columns, shape_time) = kind.columns(&table, reach.instant);
         let (masks, rule) = (Arc::new(Masks::of(&table, config)?), RowRule::of(&table, config)?.map(Arc::new));
@@ -205,7 +202,6 @@ impl Answer {
         };
         let conditions = one_key.iter().chain(&request.filter).cloned();
         if let Some(sql) = conditions.reduce(|key, filter| format!("({key}) and ({filter}\n)")) {
-            let available: Vec<_> = available.iter().map(|field| (**field).clone()).collect();
             let zone = request.zone(config.timezone)?;
             // Read alone first, so that it cannot close the bracket around it.
             request
@@ -330,7 +326,7 @@ impl Answer {
         let (jobs, mut summary, mut done) = (self.jobs()?, self.summary.clone(), 0);
         let total = jobs.len() as f64;
         let work =
-            move |job: crate::slice::Job<RecordBatch>| job().and_then(|rows| Ok((rows.num_rows(), encode(rows)?)));
+            move |job: crate::merge::Job<RecordBatch>| job().and_then(|rows| Ok((rows.num_rows(), encode(rows)?)));
         parallel::for_each(jobs, work, |(rows, encoded)| {
             summary.rows += rows as u64;
             done += 1;

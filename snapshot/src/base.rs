@@ -1,17 +1,8 @@
 //! A base is the winning changes at one instant and one arrival cut, sorted by key.
 //! It is a cache: deleting one changes no answer.
 
-use std::sync::Arc;
-
-use lakewind_lake::schema::StoredColumn;
-use lakewind_lake::{ChangeFile, Result, Seq, SourceTime, Store, Table, parallel};
+use lakewind_lake::{ChangeFile, Result, Seq, SourceTime, Store, Table};
 use serde::{Deserialize, Serialize};
-
-use crate::compare::{Comparison, Side};
-use crate::merge::{KeyOrder, WindowPlan, with_order};
-use crate::projection::Projection;
-use crate::state::StateRead;
-use crate::view::View;
 
 /// What a base covers: the changes dated up to `instant` that arrived up to `arrival`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,7 +87,7 @@ impl Bases {
 
     /// A base, whether or not it is of any use.
     pub fn any(&self, reach: Reach) -> Result<Option<Base>> {
-        Ok(self.folder.get(&reach.manifest())?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
+        self.folder.get_json(&reach.manifest())
     }
 
     /// The reaches inside `limit`, the nearest first.
@@ -110,39 +101,10 @@ impl Bases {
 
     /// Publishes a base whose files are written.
     pub fn add(&mut self, reach: Reach, base: &Base) -> Result<()> {
-        self.folder.put(&reach.manifest(), serde_json::to_vec(base)?.into())?;
+        self.folder.put_json(&reach.manifest(), base)?;
         if let Err(place) = self.reaches.binary_search(&reach) {
             self.reaches.insert(place, reach);
         }
         Ok(())
     }
-}
-
-/// How many rows differ between the state at `reach` as its base gives it, and as the log alone does.
-pub fn differences_from_log(
-    table: &Table,
-    key: &[String],
-    order: Arc<KeyOrder>,
-    reach: Reach,
-    budget_bytes: usize,
-) -> Result<usize> {
-    let projection = Projection::new(table.schema(), table.schema().columns_at(reach.instant), Some(reach.instant));
-    let stored = with_order(projection.sources().iter().map(StoredColumn::field));
-    let read = StateRead::new(table, order, reach, projection.sources(), budget_bytes);
-    let (with_base, mut pieces) = read.pieces()?;
-    let (without, more) = StateRead { base_limit: None, ..read }.pieces()?;
-    pieces.extend(more.into_iter().map(|piece| piece.into_later(None)));
-    let view = Arc::new(View::plain(projection));
-    let side = |state| Side { state: Some(state), stored: stored.clone(), view: view.clone() };
-    let comparison = Comparison {
-        earlier: side(with_base),
-        later: side(without),
-        table: table.name().to_string(),
-        key: key.into(),
-        spellings: Vec::new(),
-        adds_on: false,
-    };
-    let counts =
-        parallel::map(WindowPlan::cut(pieces), move |plan| Ok(comparison.differences(&plan.load()?)?.each.len()))?;
-    Ok(counts.iter().sum())
 }

@@ -18,7 +18,6 @@ pub struct Consumer {
     pub cursor: String,
     pub acknowledged: SourceTime,
     /// The token that first acknowledged for it.
-    #[serde(default)]
     owner: Option<String>,
 }
 

@@ -1,13 +1,13 @@
 //! A place in the order of arrival, and how far a consumer may go from it.
 
 use lakewind_config::OnSchemaChange;
-use lakewind_lake::change::{ARRIVAL, OFFSET, PARTITION};
+use lakewind_lake::change::{ARRIVAL, OFFSET, PARTITION, system_named};
 use lakewind_lake::coverage::Evidence;
 use lakewind_lake::{ChangeFile, Error, Result, SourceTime, Table};
 
 use crate::base::Reach;
 use crate::merge::{KeyOrder, Position, RowLimits, Scan};
-use crate::state::{log_inputs, system};
+use crate::state::log_inputs;
 
 pub const MAX_PAGE_ROWS: usize = 1_000_000;
 
@@ -95,7 +95,7 @@ impl Cursor {
         reduce: impl Fn(Vec<Position>) -> T + Send + Sync + 'static,
     ) -> Result<Vec<T>> {
         let limits = self.limits(through);
-        let scan = Scan::new(KeyOrder::by_nothing(table).into(), system(&[ARRIVAL, PARTITION, OFFSET]), 0);
+        let scan = Scan::new(KeyOrder::by_nothing(table).into(), system_named(&[ARRIVAL, PARTITION, OFFSET]), 0);
         Scan { limits, ..scan }.search(log_inputs(table, limits, |_| false), move |block| {
             Ok(reduce(block.kept_rows().map(Position::reader(&block.batch)?).collect()))
         })

@@ -11,15 +11,11 @@ use serde::Serialize;
 
 use crate::access::{self, Masks};
 use crate::consumers::{self, ConsumerStatus};
+use crate::key_of;
 use crate::refusal::holdback;
 
 /// A table that is loaded often shows only its last loads.
 const LOADS_SHOWN: usize = 100;
-
-/// The configured key, or else the one that came with the changes.
-pub fn key_of<'a>(table: &'a Table, config: &'a Config) -> &'a [String] {
-    config.tables.key(table.name().as_str()).unwrap_or(&table.schema().key)
-}
 
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct Status {

@@ -1,6 +1,6 @@
 //! Rows from outside the lake, sorted so that they can be compared with a table's state.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -8,13 +8,14 @@ use lakewind_lake::change::{OP, SEQ, TS, repeated_instant};
 use lakewind_lake::loads::Spellings;
 use lakewind_lake::schema::{Column, StoredColumn};
 use lakewind_lake::{Error, Op, Result, Seq, SourceTime, Table, parallel};
+use parking_lot::Mutex;
 
 use crate::base::Reach;
 use crate::compare::{Comparison, Differences, Side};
-use crate::keyless;
 use crate::merge::{Block, KeyOrder, Piece, Spool, Window, WindowPlan, with_order};
 use crate::projection::Projection;
 use crate::state::StateRead;
+use crate::table_key::state_order;
 use crate::view::View;
 
 /// Where a dump's rows stand when a column's lineage asks: after every alteration.
@@ -47,10 +48,7 @@ impl SortedDump {
         budget_bytes: usize,
     ) -> Result<Self> {
         let reach = Reach { instant: at, arrival: table.last_arrival() };
-        let order = match &key[..] {
-            [] => keyless::order(&table, true, reach)?,
-            key => Arc::new(KeyOrder::by_key(&table, key)?),
-        };
+        let order = state_order(&table, &key, true, reach)?;
         let columns: Vec<_> = stored.iter().map(|stored| stored.column.clone()).collect();
         let needs_order =
             order.needs_order() || Projection::new(table.schema(), columns.clone(), Some(at)).needs_order();
@@ -100,7 +98,7 @@ impl SortedDump {
         let batch = RecordBatch::try_new(Arc::new(Schema::new(fields)), values)?;
         let window = Window::of(vec![Block::new(batch.clone(), &self.order)?]);
         let pieces = self.spool.add(&if window.is_as_read() { batch } else { window.all(batch.schema_ref())? })?;
-        self.pieces.lock().unwrap_or_else(PoisonError::into_inner).extend(pieces);
+        self.pieces.lock().extend(pieces);
         Ok(())
     }
 
@@ -117,7 +115,7 @@ impl SortedDump {
             if self.needs_order { with_order(fields) } else { Arc::new(Schema::new(fields.collect::<Vec<_>>())) };
         let read = StateRead::new(&self.table, self.order.clone(), self.reach, sources, self.budget_bytes);
         let (state, mut pieces) = StateRead { winners_only: !self.key.is_empty(), ..read }.pieces()?;
-        let dump = std::mem::take(&mut *self.pieces.lock().unwrap_or_else(PoisonError::into_inner));
+        let dump = std::mem::take(&mut *self.pieces.lock());
         pieces.extend(dump.into_iter().map(|piece| piece.into_later(Some(DUMP_PLACE))));
         let view = Arc::new(View::plain(projection));
         let comparison = Comparison {

@@ -1,11 +1,11 @@
 //! `--where`: one SQL condition, applied after the merge.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use chrono_tz::Tz;
 use datafusion::common::DFSchema;
 use datafusion::error::DataFusionError;
@@ -20,6 +20,7 @@ use lakewind_expression::parse::{self, Unreadable};
 use lakewind_expression::types::schema_in_zone;
 use lakewind_lake::columnar::batch_of;
 use lakewind_lake::{Error, Result, SourceTime};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 /// All that decides what a filter passes, so that another machine can make the same one.
@@ -58,7 +59,7 @@ fn planner(zone: Tz) -> Arc<SessionState> {
         config.options_mut().sql_parser.enable_ident_normalization = false;
         Arc::new(lakewind_expression::session(config, zone).build())
     };
-    PLANNERS.lock().unwrap_or_else(PoisonError::into_inner).entry(zone).or_insert_with(new).clone()
+    PLANNERS.lock().entry(zone).or_insert_with(new).clone()
 }
 
 /// Puts the condition through a query's rules, and works out its constants.
@@ -79,14 +80,14 @@ fn settle(
 }
 
 impl Filter {
-    pub fn new(sql: &str, columns: &[Field], zone: Tz) -> Result<Self> {
+    pub fn new(sql: &str, columns: &[FieldRef], zone: Tz) -> Result<Self> {
         Self::worded(Wording { sql: sql.into(), zone, now: SourceTime::now() }, columns)
     }
 
-    pub fn worded(wording: Wording, columns: &[Field]) -> Result<Self> {
+    pub fn worded(wording: Wording, columns: &[FieldRef]) -> Result<Self> {
         let expr = parse::condition(&wording.sql).map_err(unreadable)?;
         let state = planner(wording.zone);
-        let described = |fields: Vec<Field>| DFSchema::try_from(schema_in_zone(&Schema::new(fields), wording.zone));
+        let described = |fields: Vec<FieldRef>| DFSchema::try_from(schema_in_zone(&Schema::new(fields), wording.zone));
         let typed = described(columns.to_vec())
             .and_then(|all| state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &all))
             .map_err(unusable)?;
@@ -136,8 +137,7 @@ mod tests {
     }
 
     fn filter(sql: &str) -> Result<Filter> {
-        let fields: Vec<_> = row().schema().fields().iter().map(|field| (**field).clone()).collect();
-        Filter::new(sql, &fields, Tz::UTC)
+        Filter::new(sql, row().schema().fields(), Tz::UTC)
     }
 
     fn passes(sql: &str) -> Result<bool> {

@@ -7,10 +7,9 @@ use lakewind_lake::change::{ARRIVAL, OFFSET, ORIGIN, PARTITION, SOURCE_TS};
 use lakewind_lake::{Op, Result, Table};
 
 use crate::base::Reach;
-use crate::describe::key_of;
-use crate::keyless;
-use crate::merge::{Entry, KeyOrder, Window, WindowPlan};
+use crate::merge::{Entry, Window, WindowPlan};
 use crate::state::{State, StateRead};
+use crate::table_key::{key_of, state_order};
 
 pub struct Fold {
     state: State,
@@ -22,11 +21,7 @@ pub struct Fold {
 impl Fold {
     pub fn plan(table: &Table, config: &Config, reach: Reach, schema: SchemaRef) -> Result<(Self, Vec<WindowPlan>)> {
         let (key, said_keyless) = (key_of(table, config), config.tables.key(table.name().as_str()).is_some());
-        let order = if key.is_empty() {
-            keyless::order(table, said_keyless, reach)?
-        } else {
-            KeyOrder::by_key(table, key)?.into()
-        };
+        let order = state_order(table, key, said_keyless, reach)?;
         let read = StateRead::new(table, order, reach, table.schema().stored.clone(), config.buffer_bytes());
         // A base doesn't say where its rows came from.
         let system = &[SOURCE_TS, ORIGIN, PARTITION, OFFSET, ARRIVAL];

@@ -1,41 +1,11 @@
 //! The state of a table with no key: a bag of rows, from which a delete takes one that equals it.
 
-use std::sync::Arc;
-
 use arrow::datatypes::SchemaRef;
-use lakewind_lake::schema::Keying;
-use lakewind_lake::{Error, Op, Result, Seq, Table};
+use lakewind_lake::{Op, Result, Seq};
 
-use crate::base::Reach;
-use crate::merge::{Changes, Entry, KeyOrder, Window};
+use crate::merge::{Changes, Entry, Window};
 use crate::state::{Filled, State};
-
-pub(crate) fn key_needed(table: &str, reason: &str) -> Error {
-    Error::Usage(format!(
-        "the key of {table} is not known, and {reason}\n  \
-         add this to lakewind.toml; nothing needs ingesting again:\n    [[table]]\n    name = {table:?}\n    key = [\"id\"]"
-    ))
-}
-
-/// The order that brings equal rows together, unless the changes can't be applied without a key.
-pub(crate) fn order(table: &Table, said_keyless: bool, reach: Reach) -> Result<Arc<KeyOrder>> {
-    let schema = table.schema();
-    let facts = || table.log().files().map(|file| &file.facts);
-    let has_changes = facts().any(|facts| facts.updates + facts.deletes > 0);
-    let reason = match schema.keying {
-        Keying::AppendOnly => return KeyOrder::by_seq(table, &[]).map(Arc::new),
-        _ if facts().any(|facts| facts.marked > 0)
-            || facts().map(|facts| facts.updates).sum::<u64>() > facts().map(|facts| facts.old_images).sum() =>
-        {
-            "some updates don't say what the row was before"
-        }
-        Keying::Unknown if has_changes && !said_keyless => {
-            "its messages don't carry it; if it has none, say `key = []`"
-        }
-        _ => return Ok(Arc::new(KeyOrder::by_values(table, schema.columns_at(reach.instant), Some(reach.instant)))),
-    };
-    Err(key_needed(table.name().as_str(), reason))
-}
+use crate::table_key::key_needed;
 
 impl State {
     /// Adds to `rows` those of some equal rows' changes that are left.

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
-use lakewind_lake::change::{OFFSET, OP, ORIGIN, PARTITION, SOURCE_TS, TS, instant_type};
+use lakewind_lake::change::{OFFSET, OP, ORIGIN, PARTITION, SOURCE_TS, TS, instant_type, system_named};
 use lakewind_lake::facts::OrderColumns;
 use lakewind_lake::schema::Column;
 use lakewind_lake::{Op, Result, Seq};
-
-use crate::state::system;
 
 /// What a history shows of where each version came from.
 pub(crate) const PROVENANCE: [&str; 4] = [SOURCE_TS, ORIGIN, PARTITION, OFFSET];
@@ -33,7 +31,7 @@ pub(crate) fn order_fields(own: &[Column]) -> Vec<FieldRef> {
 
 pub(crate) fn history_fields(own: &[Column]) -> Vec<FieldRef> {
     let interval = ["_valid_from", "_valid_to"].map(|name| field(name, instant_type(), own));
-    let provenance = system(&PROVENANCE).map(|stored| field(stored.name(), stored.data_type().clone(), own));
+    let provenance = system_named(&PROVENANCE).map(|stored| field(stored.name(), stored.data_type().clone(), own));
     order_fields(own).into_iter().chain(interval).chain(provenance).collect()
 }
 

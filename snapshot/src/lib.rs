@@ -13,6 +13,7 @@
 pub mod access;
 mod answer;
 pub mod base;
+mod base_check;
 mod compare;
 pub mod consumers;
 mod cursor;
@@ -35,12 +36,17 @@ mod refusal;
 mod request;
 mod slice;
 pub mod state;
+mod table_key;
 mod view;
+mod wait;
 
 pub use answer::{Answer, Share, Summary};
+pub use base_check::differences_from_log;
 pub use compare::{Difference, Differences};
 pub use dump::SortedDump;
 pub use narrow::key_values;
 pub use output::{OutputFormat, Sink, write_batches};
-pub use reading::{Outcome, Reading, pause};
+pub use reading::{Outcome, Reading};
 pub use request::{Caller, Question, Request, Start, zone_named};
+pub use table_key::key_of;
+pub use wait::pause;

@@ -70,8 +70,7 @@ impl Pin {
     pub fn limit(&self, mut coverage: Coverage) -> Coverage {
         coverage.0.retain(|span| span.needs_arrival <= self.arrival);
         for span in coverage.0.iter_mut().filter(|span| span.basis != Basis::Load) {
-            let limit = if span.basis == Basis::Assumed { self.assumed } else { self.streamed };
-            span.through = span.through.min(limit).filter(|&through| span.start <= Some(through));
+            span.cap(if span.basis == Basis::Assumed { self.assumed } else { self.streamed });
         }
         coverage
     }

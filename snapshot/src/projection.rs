@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar, StringArray, new_null_array};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{and, cast, is_not_null, is_null, nullif};
+use arrow::compute::{and, cast, is_null, nullif};
 use arrow::datatypes::{Schema, SchemaRef};
-use lakewind_lake::columnar::batch_of;
+use lakewind_lake::columnar::{batch_of, coalesce};
 use lakewind_lake::facts::OrderColumns;
 use lakewind_lake::schema::{Column, StoredColumn, TableSchema};
 use lakewind_lake::{Result, Seq, SourceTime};
@@ -79,11 +79,7 @@ impl Projection {
                     None => array.clone(),
                 };
                 if array.null_count() < array.len() {
-                    let values = source.column.kind.present(&array, &output.column.kind)?;
-                    merged = Some(
-                        merged
-                            .map_or_else(|| Ok(values.clone()), |newer| zip(&is_not_null(&newer)?, &newer, &values))?,
-                    );
+                    merged = Some(coalesce(merged, source.column.kind.present(&array, &output.column.kind)?)?);
                 }
             }
             let values = merged.unwrap_or_else(|| new_null_array(&output.column.kind.arrow(), stored.num_rows()));

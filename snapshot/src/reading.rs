@@ -1,13 +1,13 @@
 //! One state of the lake, and the check of each request against it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use lakewind_config::Config;
 use lakewind_lake::coverage::{Basis, Coverage, Evidence};
 use lakewind_lake::schema::Column;
-use lakewind_lake::{Error, Lake, Result, SourceTime, Table, TableName, parallel};
+use lakewind_lake::{Error, Lake, Result, SourceTime, Table, TableName};
+use parking_lot::Mutex;
 
 use crate::access::{self, Masks};
 use crate::answer::{Answer, Kind, Summary};
@@ -17,9 +17,6 @@ use crate::cursor::{Cursor, MAX_PAGE_ROWS};
 use crate::pin::{Pin, SEPARATOR};
 use crate::refusal::Refusal;
 use crate::request::{Question, Request, Start};
-
-const WAIT_CHECK: Duration = Duration::from_millis(250);
-const FOLLOW_CHECK: Duration = Duration::from_millis(50);
 
 struct Pinned {
     table: Table,
@@ -47,12 +44,6 @@ pub enum Outcome {
     },
 }
 
-/// Sleeps before a wait's next try, the longer the more it has lasted.
-pub fn pause(started: Instant, patience: Duration, stopped: &dyn Fn() -> bool) {
-    let left = patience.saturating_sub(started.elapsed());
-    parallel::sleep((started.elapsed() / 20).clamp(WAIT_CHECK, 20 * WAIT_CHECK).min(left), stopped);
-}
-
 impl Reading {
     pub fn open(lake: &Lake, config: Arc<Config>, pin: Option<String>) -> Result<Self> {
         Ok(Self { evidence: lake.evidence()?, lake: lake.clone(), config, pin, tables: Mutex::default() })
@@ -60,8 +51,7 @@ impl Reading {
 
     fn pinned(&self, name: &str) -> Result<Arc<Pinned>> {
         let name = TableName::new(name)?;
-        let known = || self.tables.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(pinned) = known().get(&name) {
+        if let Some(pinned) = self.tables.lock().get(&name) {
             return Ok(pinned.clone());
         }
         let table = access::table(&self.lake, &self.config, name.as_str())?;
@@ -71,7 +61,7 @@ impl Reading {
             Some(text) => current.earlier(text, &table).map(|pin| (pin.limit(coverage), pin))?,
             None => (coverage, current),
         };
-        Ok(known().entry(name).or_insert(Arc::new(Pinned { table, pin, coverage })).clone())
+        Ok(self.tables.lock().entry(name).or_insert(Arc::new(Pinned { table, pin, coverage })).clone())
     }
 
     /// The tables that a glob matches, of which there must be one.
@@ -99,7 +89,7 @@ impl Reading {
 
     /// Of the tables that have been used.
     pub fn pin(&self) -> String {
-        let tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
+        let tables = self.tables.lock();
         tables.values().map(|pinned| pinned.pin.to_string()).collect::<Vec<_>>().join(SEPARATOR)
     }
 
@@ -190,49 +180,5 @@ impl Reading {
         };
         let end = limit.map_or(Ok(end), |rows| after.page_end(end, rows, table))?;
         Ok(Kind::Arrivals(after, end.max(after)))
-    }
-}
-
-impl Answer {
-    /// Hands over a consumer's pages until `stopped`, and an empty one after each wait with no change.
-    pub fn follow(
-        lake: &Lake,
-        config: &Config,
-        request: &Request,
-        stopped: &dyn Fn() -> bool,
-        mut take: impl FnMut(Self) -> Result<()>,
-    ) -> Result<()> {
-        let mut request = Request { wait: request.wait.clone().or(Some("15s".into())), ..request.clone() };
-        while !stopped() {
-            let page = Self::prepare(lake, config, &request, stopped)?;
-            request.move_to(page.summary.cursor.clone());
-            take(page)?;
-        }
-        Ok(())
-    }
-
-    /// Checks the request, and waits for it to be complete if it says so, until `stopped`.
-    /// A consumer's request waits for a change instead.
-    pub fn prepare(lake: &Lake, config: &Config, request: &Request, stopped: &dyn Fn() -> bool) -> Result<Self> {
-        let (started, patience, config) = (Instant::now(), request.patience()?, Arc::new(config.clone()));
-        let may_wait = || started.elapsed() < patience && !stopped();
-        loop {
-            let will_wait = may_wait();
-            match Reading::open(lake, config.clone(), request.pin.clone())?.check(request) {
-                Err(Error::NotFound(_)) | Ok(Outcome::Incomplete { may_heal: true, .. }) if will_wait => {
-                    pause(started, patience, stopped)
-                }
-                Ok(Outcome::Ready(answer)) if will_wait && answer.is_caught_up() => {
-                    // Only the log is watched, which is one request where the evidence takes several.
-                    let (mut table, watched) = (answer.table().clone(), Instant::now());
-                    while may_wait() && watched.elapsed() < 4 * WAIT_CHECK && !table.refresh()? {
-                        std::thread::sleep(FOLLOW_CHECK);
-                    }
-                }
-                Ok(Outcome::Incomplete { refusal, .. }) if !request.allow_incomplete => return Err(refusal),
-                Ok(Outcome::Ready(answer) | Outcome::Incomplete { answer, .. }) => return Ok(answer),
-                Err(error) => return Err(error),
-            }
-        }
     }
 }

@@ -91,10 +91,7 @@ impl Refusal<'_> {
                         name => format!("source \"{name}\" has sent nothing since"),
                     })
                 });
-                format!(
-                    "{}; {held_by}",
-                    through(span.and_then(|span| span.through.or(span.start.filter(|_| span.needs_arrival > 0))))
-                )
+                format!("{}; {held_by}", through(span.and_then(|span| span.reached())))
             }
         };
         if self.period.from.is_none() && loads().any(|load| load > earliest) {

@@ -12,15 +12,13 @@ use lakewind_lake::{Result, SourceTime, Table, parallel};
 use crate::base::Reach;
 use crate::gate::Gate;
 use crate::merge::{
-    Block, Entry, KeyOrder, KeySet, MAX_LOOKED_UP, Position, RowLimits, Scan, Spool, Window, WindowPlan, with_order,
+    Block, Entry, Job, KeyOrder, KeySet, MAX_LOOKED_UP, Position, RowLimits, Scan, Spool, Window, WindowPlan,
+    for_windows, with_order,
 };
 use crate::state::{Filled, StateRead, log_inputs};
 use picking::{Picking, arrivals, first_deliveries};
 
 pub(crate) use picking::drop_old_images;
-
-/// Makes some of an answer's rows, on any thread.
-pub(crate) type Job<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 
 pub(crate) struct SliceRead<'a> {
     pub table: &'a Table,
@@ -128,24 +126,21 @@ impl SliceRead<'_> {
     fn as_stored(&self, order: Arc<KeyOrder>, limits: RowLimits) -> Result<Vec<Job<Filled>>> {
         let scan = Scan { limits, ..Scan::new(order, self.fields(), self.budget_bytes) };
         let schema = scan.schema.clone();
-        Ok(jobs(scan.windows(log_inputs(self.table, limits, |_| false))?, &schema, &[]))
+        Ok(for_windows(scan.windows(log_inputs(self.table, limits, |_| false))?, move |window| {
+            Ok(window.all(&schema)?.into())
+        }))
     }
 
     /// A change and its repeats share their place and their key, so one sort by place brings them together.
     fn without_repeats(&self, by_seq: Arc<KeyOrder>, limits: RowLimits, from: SourceTime) -> Result<Vec<Job<Filled>>> {
         let scan = Scan { limits, ..Scan::new(by_seq, self.fields(), self.budget_bytes) };
         let schema = scan.schema.clone();
-        let job = |plan: WindowPlan| {
-            let schema = schema.clone();
-            Box::new(move || {
-                let window = plan.load()?;
-                let changes = window.changes()?;
-                let first = window.keys().filter_map(|deliveries| changes.first_delivery(deliveries));
-                let places: Vec<_> = first.filter(|&entry| changes.ts(entry) > from).map(Entry::place).collect();
-                Ok(window.gather(&schema, &places)?.into())
-            }) as Job<Filled>
-        };
-        Ok(scan.windows(log_inputs(self.table, limits, |_| false))?.into_iter().map(job).collect())
+        Ok(for_windows(scan.windows(log_inputs(self.table, limits, |_| false))?, move |window| {
+            let changes = window.changes()?;
+            let first = window.keys().filter_map(|deliveries| changes.first_delivery(deliveries));
+            let places: Vec<_> = first.filter(|&entry| changes.ts(entry) > from).map(Entry::place).collect();
+            Ok(window.gather(&schema, &places)?.into())
+        }))
     }
 
     /// Picks changes from windows by key, and sorts them into another order.
@@ -163,14 +158,7 @@ impl SliceRead<'_> {
             Ok((spool.add(&Window::of(vec![Block::new(batch, &order)?]).all(&wanted)?)?, missing))
         })?;
         let (pieces, missing): (Vec<_>, Vec<_>) = sorted.into_iter().unzip();
-        Ok(jobs(WindowPlan::cut(pieces.into_iter().flatten().collect()), &schema, &missing.concat()))
+        let (windows, missing) = (WindowPlan::cut(pieces.into_iter().flatten().collect()), missing.concat());
+        Ok(for_windows(windows, move |window| Ok(Filled { batch: window.all(&schema)?, missing: missing.clone() })))
     }
-}
-
-fn jobs(windows: Vec<WindowPlan>, schema: &arrow::datatypes::SchemaRef, missing: &[String]) -> Vec<Job<Filled>> {
-    let job = |plan: WindowPlan| {
-        let (schema, missing) = (schema.clone(), missing.to_vec());
-        Box::new(move || Ok(Filled { batch: plan.load()?.all(&schema)?, missing })) as Job<Filled>
-    };
-    windows.into_iter().map(job).collect()
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Field, SchemaRef, TimestampMicrosecondType};
-use lakewind_lake::change::{SUPERSEDED, UNCHANGED, system_fields};
+use lakewind_lake::change::{SUPERSEDED, UNCHANGED, system_named};
 use lakewind_lake::facts::OrderColumns;
 use lakewind_lake::schema::StoredColumn;
 use lakewind_lake::{ChangeFile, Error, Op, Result, Seq, SourceTime, Store, Table};
@@ -164,7 +164,7 @@ impl<'a> StateRead<'a> {
     }
 
     fn fields(&self) -> Vec<Field> {
-        self.columns.iter().map(StoredColumn::field).chain(system(self.system)).collect()
+        self.columns.iter().map(StoredColumn::field).chain(system_named(self.system)).collect()
     }
 
     fn scan(&self, fields: Vec<Field>) -> Scan {
@@ -179,22 +179,20 @@ impl<'a> StateRead<'a> {
         test: fn(Op, bool) -> bool,
     ) -> Result<Vec<Found>> {
         let inputs = inputs.iter().filter(|input| input.settled_at.is_none() && may_hold(&input.file));
-        let found = self.scan(system(&[SUPERSEDED]).collect()).search(inputs.cloned().collect(), move |block| {
-            let (order, marks) = (OrderColumns::of(&block.batch)?, block.batch.column_by_name(UNCHANGED));
-            let rows =
-                block.kept_rows().filter(|&row| test(order.op(row), marks.is_some_and(|marks| marks.is_valid(row))));
-            let found = |row| Found { seq: order.seq(row), ts: order.ts(row), until: overruled_at(&block.batch, row) };
-            Ok(rows.map(found).collect::<Vec<_>>())
-        })?;
+        let found =
+            self.scan(system_named(&[SUPERSEDED]).collect()).search(inputs.cloned().collect(), move |block| {
+                let (order, marks) = (OrderColumns::of(&block.batch)?, block.batch.column_by_name(UNCHANGED));
+                let rows = block
+                    .kept_rows()
+                    .filter(|&row| test(order.op(row), marks.is_some_and(|marks| marks.is_valid(row))));
+                let found =
+                    |row| Found { seq: order.seq(row), ts: order.ts(row), until: overruled_at(&block.batch, row) };
+                Ok(rows.map(found).collect::<Vec<_>>())
+            })?;
         let mut found = found.concat();
         found.sort_unstable();
         Ok(found)
     }
-}
-
-/// The named columns of the log itself.
-pub(crate) fn system(names: &[&str]) -> impl Iterator<Item = Field> {
-    system_fields().into_iter().filter(|field| names.contains(&field.name().as_str()))
 }
 
 /// Rows in their stored form, with the unchanged values filled in.

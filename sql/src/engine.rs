@@ -1,7 +1,7 @@
 //! What all queries share, and the way from a statement to a plan.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use chrono_tz::Tz;
 use datafusion::execution::SessionState;
@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::ast::Statement;
 use lakewind_config::Config;
 use lakewind_lake::{Error, Lake, parallel};
 use lakewind_snapshot::{Reading, Summary};
+use parking_lot::Mutex;
 
 use crate::catalog::{self, Catalog};
 use crate::planner::Planner;
@@ -26,6 +27,8 @@ use crate::tables::Tables;
 pub struct Settings {
     /// A time or a day, for tables named without one.
     pub as_of: Option<String>,
+    /// By table, a time that takes the place of `as_of`.
+    pub table_times: HashMap<String, String>,
     pub timezone: Option<String>,
     pub pin: Option<String>,
     pub allow_incomplete: bool,
@@ -59,14 +62,20 @@ pub struct Engine {
     states: Arc<Mutex<HashMap<Tz, SessionState>>>,
 }
 
+/// Refuses settings whose views or checks cannot be read.
+pub fn check_statements(config: &Config) -> Result<(), Error> {
+    for view in &config.views {
+        statement::parse_one(&view.sql).map_err(|why| Error::Usage(format!("in the view {}: {why}", view.name)))?;
+    }
+    for check in config.exports.iter().flat_map(|export| &export.checks) {
+        statement::parse_one(check).map_err(|why| Error::Usage(format!("in the check {check:?}: {why}")))?;
+    }
+    Ok(())
+}
+
 impl Engine {
     pub fn new(lake: Lake, config: Arc<Config>) -> Result<Self, Error> {
-        for view in &config.views {
-            statement::parse_one(&view.sql).map_err(|why| Error::Usage(format!("in the view {}: {why}", view.name)))?;
-        }
-        for check in config.exports.iter().flat_map(|export| &export.checks) {
-            statement::parse_one(check).map_err(|why| Error::Usage(format!("in the check {check:?}: {why}")))?;
-        }
+        check_statements(&config)?;
         let pool = FairSpillPool::new(usize::try_from(config.memory.as_u64() / 4).unwrap_or(usize::MAX));
         let resources = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc();
         let resources = resources.map_err(|error| Error::Failed(error.to_string()))?;
@@ -93,7 +102,7 @@ impl Engine {
     pub(crate) fn plan(&self, statement: Statement, scope: &Scope) -> Result<Planned> {
         let zone = self.zone(scope.settings.timezone.as_deref())?;
         let mut state = {
-            let mut states = self.states.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut states = self.states.lock();
             states.entry(zone).or_insert_with(|| self.new_state(zone)).clone()
         };
         state.mark_start_execution();

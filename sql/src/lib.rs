@@ -25,5 +25,5 @@ mod statement;
 mod tables;
 mod types;
 
-pub use engine::{Engine, Settings};
+pub use engine::{Engine, Settings, check_statements};
 pub use rows::Rows;

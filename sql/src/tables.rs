@@ -14,6 +14,7 @@ use lakewind_lake::time::parse_day;
 use lakewind_lake::{Error, SourceTime};
 use lakewind_snapshot::{Caller, Question, Reading, Request, Summary};
 
+use crate::Settings;
 use crate::catalog::{DATABASE, DEFAULT_NAMESPACE};
 use crate::engine::Scope;
 use crate::refusal::{Refusal, Result, state};
@@ -73,7 +74,7 @@ impl<'a> Tables<'a> {
 
     /// A table or view that is named without a time.
     pub fn by_name(&self, name: &str) -> Result<Found<'a>> {
-        self.find(name, &self.scope.settings.as_of.clone().map_or(Question::Latest, |time| self.state_at(time)))
+        self.find(name, None)
     }
 
     pub fn call(&self, function: Function, arguments: &[Expr]) -> Result<Arc<dyn TableProvider>> {
@@ -84,14 +85,14 @@ impl<'a> Tables<'a> {
         let arguments: Vec<_> = arguments.iter().enumerate().map(argument).collect::<Result<_>>()?;
         let found = match (function, &arguments[..]) {
             (Function::Snapshot, [name]) => self.by_name(name),
-            (Function::Snapshot, [name, time]) => self.find(name, &self.state_at(time.clone())),
+            (Function::Snapshot, [name, time]) => self.find(name, Some(&self.state_at(time.clone()))),
             (Function::Changes, [name, from, to]) => {
-                self.find(name, &Question::Changes { from: from.clone(), to: to.clone() })
+                self.find(name, Some(&Question::Changes { from: from.clone(), to: to.clone() }))
             }
             (Function::NetChanges, [name, from, to]) => {
-                self.find(name, &Question::Net { from: from.clone(), to: to.clone() })
+                self.find(name, Some(&Question::Net { from: from.clone(), to: to.clone() }))
             }
-            (Function::History, [name]) => self.find(name, &Question::History { key: None }),
+            (Function::History, [name]) => self.find(name, Some(&Question::History { key: None })),
             _ => Err(function.misused()),
         };
         match found? {
@@ -109,7 +110,7 @@ impl<'a> Tables<'a> {
     }
 
     /// The exact name wins, and needs no listing of the lake.
-    fn find(&self, name: &str, question: &Question) -> Result<Found<'a>> {
+    fn find(&self, name: &str, question: Option<&Question>) -> Result<Found<'a>> {
         let missing = match self.open(name, question) {
             Err(missing @ Error::NotFound(_)) => missing,
             other => return Ok(other?),
@@ -134,11 +135,14 @@ impl<'a> Tables<'a> {
         Err(missing.into())
     }
 
-    fn open(&self, name: &str, question: &Question) -> Result<Found<'a>, Error> {
+    fn open(&self, name: &str, question: Option<&Question>) -> Result<Found<'a>, Error> {
         if let Some(view) = self.views.iter().find(|view| view.name == name) {
             return Ok(Found::View(view));
         }
-        let mut request = Request::new(name, question.clone());
+        let Settings { table_times, as_of, .. } = &self.scope.settings;
+        let by_settings =
+            || table_times.get(name).or(as_of.as_ref()).map_or(Question::Latest, |time| self.state_at(time.clone()));
+        let mut request = Request::new(name, question.cloned().unwrap_or_else(by_settings));
         request.caller = Caller::Sql;
         request.timezone = Some(self.zone.name().into());
         request.allow_incomplete = self.scope.settings.allow_incomplete;

@@ -6,10 +6,10 @@ use lakewind_lake::{Error, Result, SourceTime};
 use lakewind_snapshot::zone_named;
 use serde_json::Value;
 
-use super::status::{items, overview, text, time};
 use crate::cli::GapCommand;
 use crate::context::Context;
 use crate::output::{print_json, print_rows};
+use crate::overview::{items, overview, text, time};
 
 pub fn run(context: &Context, command: GapCommand) -> Result<()> {
     match command {

@@ -15,4 +15,5 @@ pub mod read;
 pub mod serve;
 pub mod sql;
 pub mod status;
+pub mod tables;
 pub mod verify;

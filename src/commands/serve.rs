@@ -37,14 +37,7 @@ pub fn run(context: Context, args: ServeArgs) -> Result<()> {
     if config.sources.is_empty() && args.roles.contains(&Role::Ingest) {
         tracing::info!("no [[source]] is configured, so nothing is ingested");
     }
-    serve_watching(
-        &lake,
-        &LiveConfig::new(Arc::new(config)),
-        context.config_path.as_deref(),
-        &args.roles,
-        listener,
-        &stop,
-    )?;
+    serve(&lake, &LiveConfig::new(Arc::new(config)), context.config_path.as_deref(), &args.roles, listener, &stop)?;
     tracing::info!("stopped");
     Ok(())
 }
@@ -55,18 +48,8 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
 
 type Job<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
 
-/// Runs each role on threads of its own until `stop`.
+/// Runs each role on threads of its own until `stop`, and follows the settings at `path`.
 pub fn serve(
-    lake: &Lake,
-    config: &Arc<Config>,
-    roles: &[Role],
-    listener: Option<TcpListener>,
-    stop: &CancellationToken,
-) -> Result<()> {
-    serve_watching(lake, &LiveConfig::new(config.clone()), None, roles, listener, stop)
-}
-
-fn serve_watching(
     lake: &Lake,
     live: &LiveConfig,
     path: Option<&Path>,

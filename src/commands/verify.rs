@@ -1,10 +1,10 @@
 use std::io::Write;
 
 use lakewind_fallback::{DatabaseDump, Dump, Verifier, check_integrity};
-use lakewind_lake::{Error, Result};
+use lakewind_lake::{Error, Result, TableName};
 
 use crate::cli::VerifyArgs;
-use crate::context::Context;
+use crate::context::{Context, shell_words};
 use crate::meter::{Meter, count};
 
 pub fn run(context: &Context, args: VerifyArgs) -> Result<()> {
@@ -45,10 +45,11 @@ pub fn run(context: &Context, args: VerifyArgs) -> Result<()> {
     }
     let differing: Vec<_> = verdicts.iter().filter(|verdict| verdict.differing > 0).collect();
     let found = count(differing.iter().map(|verdict| verdict.differing).sum(), "difference");
+    let load =
+        |table: &TableName| format!("\n    {} load {} --from URL", context.program, shell_words([table.as_str()]));
     let remedy = format!(
-        "take the database's rows: {} load {} --from URL",
-        context.program,
-        crate::context::shell_words([args.tables.as_str()])
+        "take the database's rows:{}",
+        differing.iter().map(|verdict| load(&verdict.table)).collect::<String>()
     );
     match differing.iter().all(|verdict| verdict.is_behind) {
         _ if differing.is_empty() => Ok(()),

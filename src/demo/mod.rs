@@ -8,6 +8,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lakewind_config::LiveConfig;
 use lakewind_config::{Config, Decoding, Format, Source, TopicPattern};
 use lakewind_lake::{Error, Lake, Result, SourceTime, parallel};
 use rdkafka::ClientConfig;
@@ -77,8 +78,16 @@ pub fn run(lake: Option<String>, listen: Option<SocketAddr>) -> Result<()> {
     producer.flush(Duration::from_secs(30)).map_err(broker_error)?;
 
     std::thread::scope(|scope| {
-        let server = scope
-            .spawn(|| serve::serve(&lake, &config, &[Role::Ingest, Role::Maintain, Role::Api], Some(listener), &stop));
+        let server = scope.spawn(|| {
+            serve::serve(
+                &lake,
+                &LiveConfig::new(config.clone()),
+                None,
+                &[Role::Ingest, Role::Maintain, Role::Api],
+                Some(listener),
+                &stop,
+            )
+        });
         let trade = scope.spawn(|| {
             while !stop.is_cancelled() {
                 send(&producer, shop.step(SourceTime::now()))?;

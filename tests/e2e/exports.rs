@@ -235,3 +235,28 @@ fn one_folder_does_not_take_both_formats() {
         assert!(sandbox.fails(1, &export(second)).contains("readers would"));
     }
 }
+
+#[test]
+fn a_check_reads_each_table_at_the_time_that_it_is_published_at() {
+    let sandbox = shop();
+    sandbox.ingest(&[put(2 * DAY + 5, 5, 3, "after the day"), put(2 * DAY + 9, 6, 3, "and later")]);
+    sandbox.write("dump", "id,v\n1,10\n");
+    sandbox.ok(&format!("load shop.lines --from dump --at {}", at(2 * DAY + 7)));
+    let to = sandbox.path(TO).display().to_string();
+    let settings =
+        format!("[[export]]\ntables = 'shop.*'\nto = '{to}'\nchecks = ['select count(*) = 2 from shop.orders']");
+    let (config, stop) = (Arc::new(Config::parse(&settings, |_| None).unwrap()), Default::default());
+    let lake = Lake::open(sandbox.path("lakewind-data").to_str().unwrap()).unwrap();
+    Scheduler::open(&lake, &config, &config.exports[0], &stop).unwrap().round(time(2 * DAY + 60), &|| Ok(())).unwrap();
+    assert_eq!(
+        ["orders", "lines"].map(|table| manifest(&sandbox, table, "2026-03-02")["basis"].clone()),
+        ["stream", "load"]
+    );
+}
+
+#[test]
+fn a_last_folder_that_names_the_table_is_no_partition() {
+    let sandbox = shop();
+    sandbox.ok("export 'shop.*' --day 2026-03-01 --format delta --to dw/table={table}");
+    assert!(["orders", "lines"].iter().all(|name| sandbox.path(&format!("dw/table=shop.{name}/_delta_log")).exists()));
+}

@@ -132,3 +132,20 @@ fn a_standby_takes_over_from_a_frozen_node() {
     eventually("the first node gives way", || first.log().contains("taken the source over").then_some(()));
     assert_eq!(table(&sandbox, "shop.orders").unwrap()["changes"], 4);
 }
+
+#[test]
+fn a_replayed_event_with_no_time_is_not_dated_1970() {
+    let (broker, sandbox) = (Broker::new(1, &[("clicks", 1)]), Sandbox::new());
+    broker.sender("none").send(
+        "clicks",
+        0,
+        &[Message { value: serde_json::json!({"page": "home"}), ..put(1, 1, 1, "a") }],
+    );
+    sandbox.write("lakewind.toml", "[[table]]\nname = '*'\ntypes = { page = 'int' }");
+    sandbox.ok(&format!("ingest --format json --brokers {} --topic clicks --until-end --settle 1s", broker.address()));
+    assert!(sandbox.ok("dead-letters list").contains("home"));
+    sandbox.write("lakewind.toml", "");
+    sandbox.ok("dead-letters replay");
+    let changes = sandbox.rows("changes clicks");
+    assert!(changes.len() == 1 && changes[0]["_ts"].as_str() > Some("2025"), "{changes:?}");
+}

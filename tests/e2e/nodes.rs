@@ -158,6 +158,8 @@ fn a_changed_configuration_is_taken_up_and_a_wrong_one_is_not() {
 
     sandbox.write("lakewind.toml", "memroy = '1GiB'");
     eventually("the mistake is logged", || server.log().contains("memroy").then_some(()));
+    sandbox.write("lakewind.toml", "[[view]]\nname = 'broken'\nsql = 'selec 1'");
+    eventually("so is SQL that is wrong", || server.log().contains("in the view broken").then_some(()));
     sandbox.write("empty.toml", "");
     sender.send("west", 0, &[order("west", 20, 2, 2), order("west", 40, 3, 3)]);
     assert_eq!(sandbox.csv(&format!("snapshot west.orders -c empty.toml --at {} --wait 90s", at(20))), "id,v 1,1 2,20");

@@ -393,3 +393,19 @@ fn data_frames_read_a_snapshot_in_one_line() {
     let (_server, url) = sandbox.serve();
     python(&sandbox, &["http", &url]);
 }
+
+#[test]
+#[ignore = "needs psql"]
+fn a_new_connection_has_the_reloaded_zone() {
+    let sandbox = shop();
+    let (server, address) = serve_postgres(&sandbox);
+    sandbox.write("lakewind.toml", format!("timezone = 'Asia/Tokyo'\n{}", sandbox.read("lakewind.toml")));
+    crate::support::eventually("the settings change", || server.log().contains("have changed").then_some(()));
+    let url = format!("postgresql://{address}/lakewind");
+    assert_eq!(output_of(Command::new("psql").args([&url, "-XAt", "-c", "show time zone"])), "Asia/Tokyo\n");
+}
+
+#[test]
+fn a_null_of_no_type_shows_as_null() {
+    assert!(shop().ok("sql 'select null as nothing' --output-format table").contains("NULL"));
+}

@@ -327,3 +327,19 @@ fn an_idle_table_costs_no_writes() {
     assert!(written.iter().all(|path| !path.starts_with("tables/")), "{written:?}");
     assert_eq!(stored(&world, "tables/"), before);
 }
+
+#[test]
+fn dead_letters_lose_their_orphans_and_a_deleted_file_stays_deleted() {
+    let (world, _node) = world_of([put(1, 1, 1, "a").with("op", "?")]);
+    let (mut letters, mut stale) = (world.lake.dead_letters().unwrap(), world.lake.dead_letters().unwrap());
+    let file = letters.open_files().next().unwrap().clone();
+    letters.thin(&file, letters.read(&file).unwrap()).unwrap();
+    stale.dismiss(vec![file.clone()]).unwrap();
+    assert!(!stale.log().has(&file.path));
+
+    stale.log().store().put(&file.path, "an orphan".into()).unwrap();
+    for (span, files) in [(167 * HOUR, 2), (169 * HOUR, 1)] {
+        compactor(&world).clean_letters(SourceTime::now().plus(span)).unwrap();
+        assert_eq!(stored(&world, "dead-letters/_date=").len(), files, "after {span:?}");
+    }
+}

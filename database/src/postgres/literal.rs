@@ -3,9 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use lakewind_lake::text::{self, ValueWriter};
-use lakewind_lake::{ColumnType, Error, Result};
-
-use crate::spelling::parse;
+use lakewind_lake::{ColumnType, Error, Result, postgres_text};
 
 /// As `format_type` spells it.
 pub fn type_name(kind: &ColumnType) -> String {
@@ -26,57 +24,25 @@ pub fn type_name(kind: &ColumnType) -> String {
 /// Writes values that are not null.
 pub fn writer(array: &ArrayRef) -> Result<ValueWriter<'_>> {
     Ok(match array.data_type() {
-        DataType::Binary => Box::new(|row, out| {
-            out.extend_from_slice(b"\\x");
-            out.extend_from_slice(const_hex::encode(array.as_binary::<i32>().value(row)).as_bytes());
-        }),
+        DataType::Binary => Box::new(|row, out| postgres_text::bytea(array.as_binary::<i32>().value(row), out)),
         DataType::Date32 | DataType::Timestamp(..) => {
             let write = text::plain(array)?;
             Box::new(move |row, out| {
                 let start = out.len();
                 write(row, out);
-                respell_year(start, out);
+                postgres_text::respell_year(start, out);
             })
         }
         DataType::List(_) => {
             let list = array.as_list::<i32>();
             let write = writer(list.values())?;
             Box::new(move |row, out| {
-                let mut value = Vec::new();
-                out.push(b'{');
-                for index in list.offsets()[row] as usize..list.offsets()[row + 1] as usize {
-                    if list.values().is_null(index) {
-                        out.extend_from_slice(b"NULL,");
-                        continue;
-                    }
-                    value.clear();
-                    write(index, &mut value);
-                    out.push(b'"');
-                    for &byte in &value {
-                        out.extend(matches!(byte, b'"' | b'\\').then_some(b'\\'));
-                        out.push(byte);
-                    }
-                    out.extend_from_slice(b"\",");
-                }
-                out.pop_if(|last| *last == b',');
-                out.push(b'}');
+                let items = list.offsets()[row] as usize..list.offsets()[row + 1] as usize;
+                postgres_text::array(items.map(|item| list.values().is_valid(item).then_some(item)), &write, out)
             })
         }
         _ => text::plain(array)?,
     })
-}
-
-/// PostgreSQL's years have no sign, and the one before 1 is 1 BC.
-fn respell_year(start: usize, out: &mut Vec<u8>) {
-    if !matches!(out[start..], [b'+' | b'-', b'0'..=b'9', ..] | [b'0', b'0', b'0', b'0', ..]) {
-        return;
-    }
-    let end = start + 1 + out[start + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let Some(year) = parse::<i64>(&out[start..end]) else { return };
-    out.splice(start..end, format!("{:04}", if year > 0 { year } else { 1 - year }).into_bytes());
-    if year <= 0 {
-        out.extend_from_slice(b" BC");
-    }
 }
 
 /// In COPY's text format.

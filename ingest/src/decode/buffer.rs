@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::is_not_null;
-use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::DataType;
+use lakewind_lake::columnar::coalesce;
 use lakewind_lake::types::element_field;
 use lakewind_lake::{ColumnType, Result};
 
@@ -15,6 +14,7 @@ use super::Reason;
 use super::number;
 use super::value::Value;
 use super::wire::{Cell, Wire};
+use crate::chunk::CHUNK_BYTES;
 
 enum Data {
     Bool(Vec<bool>),
@@ -49,7 +49,8 @@ impl Buffer {
     /// Makes room for `times` as many values as it has.
     fn reserve(&mut self, times: usize) {
         fn grow<T>(values: &mut Vec<T>, times: usize) {
-            values.reserve_exact(values.len() * times);
+            // The rows so far may all be of one large message, and say little of the rest.
+            values.reserve_exact((values.len() * times).min(CHUNK_BYTES / size_of::<T>()));
         }
         match &mut self.data {
             Data::Bool(values) => grow(values, times),
@@ -262,11 +263,7 @@ impl ColumnBuilder {
         let mut joined: Option<ArrayRef> = None;
         for typed in self.finish(rows) {
             let (own, array) = typed?;
-            let values = own.restore(&array, &kind)?;
-            joined = Some(match joined {
-                Some(first) => zip(&is_not_null(&first)?, &first, &values)?,
-                None => values,
-            });
+            joined = Some(coalesce(joined, own.restore(&array, &kind)?)?);
         }
         let values = joined.unwrap_or_else(|| new_null_array(&kind.stored_arrow(), rows));
         Ok((kind, values))

@@ -4,9 +4,8 @@ use hashbrown::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
-use arrow::compute::is_not_null;
-use arrow::compute::kernels::zip::zip;
 use lakewind_config::Mask;
+use lakewind_lake::columnar::coalesce;
 use lakewind_lake::schema::{Alteration, Column};
 use lakewind_lake::{ColumnType, Op, Result, SourceTime, mask};
 
@@ -409,8 +408,7 @@ impl Group {
         let shown = (mask != Mask::Hide).then(|| Column { name: name.into(), kind: ColumnType::Text });
         let mut masked: Option<ArrayRef> = None;
         for (own, values) in self.columns.extract_if(.., |(own, _)| own.name == name) {
-            let texts = mask::apply(mask, &own.kind, &values)?;
-            masked = Some(masked.map_or(Ok(texts.clone()), |first| zip(&is_not_null(&first)?, &first, &texts))?);
+            masked = Some(coalesce(masked, mask::apply(mask, &own.kind, &values)?)?);
         }
         self.columns.extend(shown.clone().zip(masked));
         for shape in &mut self.shapes {

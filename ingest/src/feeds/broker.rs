@@ -1,11 +1,11 @@
 //! Kafka clients, and asking the broker where its partitions end.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use lakewind_config::{Source, TopicPattern};
 use lakewind_lake::{Error, Result, SourceTime};
+use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -44,7 +44,7 @@ impl ClientContext for Context {
 
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(rdkafka::types::RDKafkaErrorCode::AllBrokersDown) {
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.into());
+            *self.0.lock() = Some(reason.into());
         }
     }
 }
@@ -77,13 +77,7 @@ pub fn probe(client: &Client, source: &Source) -> Probe {
     let (ends, trouble) = fetch_ends(client, source).unwrap_or_else(|error| {
         // Polling delivers the connection's errors to the context.
         while client.poll(Duration::from_millis(10)).is_some() {}
-        let reason = client
-            .context()
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
-            .unwrap_or_else(|| error.to_string());
+        let reason = client.context().0.lock().clone().unwrap_or_else(|| error.to_string());
         // Each attempt's timing is left out, so that the same trouble reads the same.
         (
             Vec::new(),

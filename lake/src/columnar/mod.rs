@@ -4,6 +4,8 @@ mod reader;
 mod writer;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::SchemaRef;
 
 pub use reader::ParquetFile;
@@ -24,6 +26,14 @@ pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
         own.get(field.name()).map_or_else(|| new_null_array(field.data_type(), batch.num_rows()), |&own| own.clone())
     };
     batch_of(schema.clone(), schema.fields().iter().map(column).collect(), batch.num_rows())
+}
+
+/// The values of `first`, and those of `rest` where it has none.
+pub fn coalesce(first: Option<ArrayRef>, rest: ArrayRef) -> Result<ArrayRef> {
+    Ok(match first {
+        Some(first) => zip(&is_not_null(&first)?, &first, &rest)?,
+        None => rest,
+    })
 }
 
 /// The memory that a batch's rows need, whatever larger buffers they are sliced from.

@@ -18,7 +18,7 @@ use crate::change::TS;
 pub enum Purpose {
     /// Soon rewritten by compaction: quick to encode.
     Fresh,
-    /// Kept for ever: small.
+    /// Kept long: small.
     Log,
     /// Read by every snapshot: quick to decode.
     Base,
@@ -27,6 +27,7 @@ pub enum Purpose {
 }
 
 /// Encodes row groups for files of one schema.
+#[derive(Clone)]
 pub struct GroupEncoder {
     schema: SchemaRef,
     purpose: Purpose,

@@ -78,12 +78,7 @@ impl<Facts: FileFacts> DeltaLog<Facts> {
     /// The version of the checkpoint to start from. A writer that was frozen may have left the pointer behind.
     pub(super) fn last_checkpoint(&self, trusts_pointer: bool) -> Result<Option<u64>> {
         if trusts_pointer {
-            return Ok(self
-                .store
-                .get(POINTER)?
-                .map(|bytes| serde_json::from_slice::<Pointer>(&bytes))
-                .transpose()?
-                .map(|last| last.version));
+            return Ok(self.store.get_json::<Pointer>(POINTER)?.map(|last| last.version));
         }
         Ok(self
             .store
@@ -122,7 +117,7 @@ impl<Facts: FileFacts> DeltaLog<Facts> {
         let mut file = ArrowWriter::try_new(Vec::new(), schema, Some(properties))?;
         decoder.flush()?.iter().try_for_each(|batch| file.write(batch))?;
         self.store.put(&format!("_delta_log/{version:020}{SUFFIX}"), file.into_inner()?.into())?;
-        self.store.put(POINTER, serde_json::to_vec(&Pointer { version, size: lines.len() })?.into())
+        self.store.put_json(POINTER, &Pointer { version, size: lines.len() })
     }
 
     /// Deletes what comes before the last checkpoint but one that is old enough, and gives the number of objects.

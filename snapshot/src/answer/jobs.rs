@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use lakewind_config::Mask;
-use lakewind_lake::change::{OP, SEQ, SUPERSEDED, TS, repeated_instant};
+use lakewind_lake::change::{OP, SEQ, SUPERSEDED, TS, repeated_instant, system_named};
 use lakewind_lake::columnar::conform;
 use lakewind_lake::schema::{Column, StoredColumn};
 use lakewind_lake::{Error, Op, Result, SourceTime};
@@ -13,26 +13,14 @@ use lakewind_lake::{Error, Op, Result, SourceTime};
 use super::{Answer, Kind};
 use crate::base::Reach;
 use crate::gate::Gate;
-use crate::merge::{KeyOrder, Position, RowLimits, Window, WindowPlan, with_order};
+use crate::merge::{Job, KeyOrder, Position, RowLimits, for_windows, with_order};
 use crate::projection::Projection;
-use crate::slice::{Job, SliceRead};
-use crate::state::{Filled, Found, StateRead, system};
+use crate::slice::SliceRead;
+use crate::state::{Filled, Found, StateRead};
 use crate::view::{OnMissing, View};
 use crate::{history, lead};
 
 pub(super) type Jobs = Vec<Job<RecordBatch>>;
-
-pub(super) fn for_windows(
-    windows: Vec<WindowPlan>,
-    rows: impl Fn(&Window) -> Result<RecordBatch> + Send + Sync + 'static,
-) -> Jobs {
-    let rows = Arc::new(rows);
-    let job = |plan: WindowPlan| {
-        let rows = rows.clone();
-        Box::new(move || rows(&plan.load()?)) as Job<RecordBatch>
-    };
-    windows.into_iter().map(job).collect()
-}
 
 fn as_changes(view: &View, stored: &Filled) -> Result<RecordBatch> {
     view.apply(stored, lead::order_columns(&stored.batch)?)?.filtered()
@@ -161,8 +149,8 @@ impl Answer {
             ..self.state(&view, self.reach)?
         };
         let (truncates, (state, windows)) = (read.truncates()?, read.plan()?);
-        let stored = with_order(view.sources().iter().map(StoredColumn::field).chain(system(&wanted)));
-        let provenance = Arc::new(Schema::new(system(&lead::PROVENANCE).collect::<Vec<_>>()));
+        let stored = with_order(view.sources().iter().map(StoredColumn::field).chain(system_named(&wanted)));
+        let provenance = Arc::new(Schema::new(system_named(&lead::PROVENANCE).collect::<Vec<_>>()));
         Ok(for_windows(windows, move |window| {
             let (versions, interval) = history::versions(&state, window, &stored, &truncates)?;
             let origins = conform(&versions.batch, &provenance)?;

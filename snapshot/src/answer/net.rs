@@ -10,11 +10,11 @@ use lakewind_lake::columnar::conform;
 use lakewind_lake::{Op, Result, SourceTime};
 
 use super::Answer;
-use super::jobs::{Jobs, for_windows, stored_schema};
+use super::jobs::{Jobs, stored_schema};
 use crate::base::{Bases, Reach};
 use crate::compare::{Comparison, Side};
 use crate::lead;
-use crate::merge::{RowLimits, WindowPlan};
+use crate::merge::{RowLimits, WindowPlan, for_windows};
 use crate::slice::keys_within;
 use crate::state::StateRead;
 use crate::view::{View, prepend};

@@ -85,7 +85,7 @@ impl Share {
             return Err(Error::Conflict(format!("the columns of {} changed while it was read; ask again", self.table)));
         }
         if let Some(wording) = &self.filter {
-            let columns: Vec<_> = fields(&answer.columns).map(Arc::unwrap_or_clone).collect();
+            let columns: Vec<_> = fields(&answer.columns).collect();
             answer = answer.filtered(Filter::worded(wording.clone(), &columns)?);
         }
         let shown: Vec<_> = self.shown.iter().map(|name| answer.shown.index_of(name)).collect::<Result<_, _>>()?;

@@ -1,10 +1,11 @@
 //! The files that a scan reads, with their footers.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use lakewind_lake::columnar::ParquetFile;
 use lakewind_lake::{ChangeFile, Error, Result, Seq, Store};
+use parking_lot::Mutex;
 
 use super::piece::{GROUPS_PROPERTY, GroupSummary};
 
@@ -57,12 +58,11 @@ impl Input {
     /// For lookups, where reading footers would be most of the work.
     pub(crate) fn kept_footer(&self) -> Result<Arc<Footer>> {
         static KEPT: LazyLock<Mutex<Footers>> = LazyLock::new(Mutex::default);
-        let kept = || KEPT.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(footer) = kept().0.get(&self.file.path) {
+        if let Some(footer) = KEPT.lock().0.get(&self.file.path) {
             return Ok(footer.clone());
         }
         let footer = self.footer()?;
-        let mut kept = kept();
+        let mut kept = KEPT.lock();
         if kept.1 > KEPT_FOOTER_BYTES {
             *kept = Footers::default();
         }

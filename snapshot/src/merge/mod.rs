@@ -31,5 +31,5 @@ pub(crate) use range::KeyRange;
 pub(crate) use rule::{Changes, Donor, Picks};
 pub use scan::{Scan, with_order};
 pub(crate) use spool::Spool;
-pub(crate) use window::Entry;
+pub(crate) use window::{Entry, Job, for_windows};
 pub use window::{Window, WindowPlan};

@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, SchemaRef};
-use lakewind_lake::change::{ARRIVAL, OFFSET, PARTITION, SEQ, system_fields};
+use lakewind_lake::change::{ARRIVAL, OFFSET, PARTITION, SEQ, system_named};
 use lakewind_lake::facts::OrderColumns;
 use lakewind_lake::schema::Column;
 use lakewind_lake::{ColumnType, Error, Op, Result, SourceTime, Table};
@@ -89,8 +89,7 @@ impl KeyOrder {
 
     /// The stored columns that keys are made of.
     pub fn fields(&self) -> impl Iterator<Item = Field> {
-        let system = system_fields().into_iter().filter(|field| self.system.contains(&field.name().as_str()));
-        system.chain(self.key.sources().into_iter().map(|stored| stored.field()))
+        system_named(&self.system).chain(self.key.sources().into_iter().map(|stored| stored.field()))
     }
 
     /// The key's columns, by their latest names and in the types that are compared.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
-use lakewind_lake::change::{ARRIVAL, OP, SEQ, TS, UNCHANGED, system_fields};
+use lakewind_lake::change::{ARRIVAL, OP, SEQ, TS, UNCHANGED, system_named};
 use lakewind_lake::facts::OrderColumns;
 use lakewind_lake::{Op, Result, parallel};
 
@@ -19,15 +19,15 @@ use super::range::KeyRange;
 
 /// `fields`, once each, and the columns that the merge rule reads.
 pub fn with_order(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
-    let order = system_fields()
-        .into_iter()
-        .filter(|field| [OP, TS, UNCHANGED].contains(&field.name().as_str()) || SEQ.contains(&field.name().as_str()));
+    let names = [&[OP, TS, UNCHANGED][..], &SEQ].concat();
     let mut seen = HashSet::new();
-    Arc::new(Schema::new(order.chain(fields).filter(|field| seen.insert(field.name().clone())).collect::<Vec<_>>()))
+    Arc::new(Schema::new(
+        system_named(&names).chain(fields).filter(|field| seen.insert(field.name().clone())).collect::<Vec<_>>(),
+    ))
 }
 
 fn system(names: &[&str]) -> Vec<FieldRef> {
-    crate::state::system(names).map(Arc::new).collect()
+    system_named(names).map(Arc::new).collect()
 }
 
 /// What to read of some files, and how to order it.

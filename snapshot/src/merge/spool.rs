@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
@@ -11,6 +11,7 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use lakewind_lake::columnar::{decoded_bytes, split_evenly};
 use lakewind_lake::{Error, Result};
+use parking_lot::Mutex;
 
 use super::order::KeyOrder;
 use super::piece::{Block, GroupSummary, Piece};
@@ -62,7 +63,7 @@ impl Spool {
     }
 
     fn with_file<T>(&self, work: impl FnOnce(&mut File) -> std::io::Result<T>) -> Result<T> {
-        let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.file.lock();
         let result = slot.take().map_or_else(tempfile::tempfile, Ok).and_then(|file| work(slot.insert(file)));
         result.map_err(|error| {
             Error::Failed(format!("cannot use a temporary file in {}: {error}", std::env::temp_dir().display()))

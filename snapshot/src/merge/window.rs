@@ -83,6 +83,21 @@ impl WindowPlan {
     }
 }
 
+/// Makes some of an answer's rows, on any thread.
+pub(crate) type Job<T> = Box<dyn FnOnce() -> Result<T> + Send>;
+
+pub(crate) fn for_windows<T>(
+    windows: Vec<WindowPlan>,
+    rows: impl Fn(&Window) -> Result<T> + Send + Sync + 'static,
+) -> Vec<Job<T>> {
+    let rows = Arc::new(rows);
+    let job = |plan: WindowPlan| {
+        let rows = rows.clone();
+        Box::new(move || rows(&plan.load()?)) as Job<T>
+    };
+    windows.into_iter().map(job).collect()
+}
+
 /// Rows in key order. A key's rows keep the order of their inputs.
 pub struct Window {
     pub(crate) blocks: Vec<Arc<Block>>,

@@ -33,11 +33,12 @@ impl<W: Write> TerminalTable<W> {
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let writers: Vec<_> = batch.columns().iter().map(text::plain).collect::<Result<_>>()?;
+        let nulls: Vec<_> = batch.columns().iter().map(|column| column.logical_nulls()).collect();
         let mut value = Vec::new();
         for row in 0..batch.num_rows() {
-            let cells = writers.iter().zip(batch.columns()).map(|(write, column)| {
+            let cells = writers.iter().zip(&nulls).map(|(write, nulls)| {
                 value.clear();
-                if column.is_valid(row) {
+                if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
                     write(row, &mut value)
                 } else {
                     value.extend(b"NULL")

@@ -1,7 +1,7 @@
 //! What one client's statements do.
 
 use std::ops::ControlFlow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Reset, Statement, Value, visit_expressions_mut,
@@ -15,6 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lakewind_config::LiveConfig;
 use lakewind_expression::literals;
 use lakewind_lake::Error;
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::variables::Variables;
@@ -49,11 +50,11 @@ impl Prepared {
     }
 
     pub fn parameter_types(&self) -> Vec<Type> {
-        locked(&self.told).parameters.iter().map(|kind| kind.clone().unwrap_or(Type::UNKNOWN)).collect()
+        self.told.lock().parameters.iter().map(|kind| kind.clone().unwrap_or(Type::UNKNOWN)).collect()
     }
 
     pub fn columns(&self) -> Vec<FieldInfo> {
-        locked(&self.told).columns.clone().unwrap_or_default()
+        self.told.lock().columns.clone().unwrap_or_default()
     }
 }
 
@@ -67,10 +68,6 @@ pub(super) struct Connection {
     variables: Mutex<Variables>,
     /// Where cancel requests arrive.
     pub cancels: std::sync::OnceLock<Arc<ConnectionHandle>>,
-}
-
-fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -103,7 +100,7 @@ impl Connection {
     }
 
     pub fn new(engine: Engine, live: LiveConfig, left: CancellationToken) -> Self {
-        let variables = Mutex::new(Variables::new(engine.clone()));
+        let variables = Mutex::new(Variables::new(engine.with_config(live.get())));
         Self {
             engine,
             live,
@@ -116,7 +113,7 @@ impl Connection {
     }
 
     pub fn variables(&self) -> MutexGuard<'_, Variables> {
-        locked(&self.variables)
+        self.variables.lock()
     }
 
     /// Carries out a command, and gives its tag. A transaction has nothing to commit, and holds no snapshot.
@@ -178,7 +175,7 @@ impl Connection {
     pub async fn describe(&self, prepared: &Prepared) -> Result<()> {
         let (statement, mut scope) = self.in_scope(prepared.statement.clone())?;
         (scope.unbound, scope.settings.allow_incomplete) = (true, true);
-        let (engine, declared) = (self.engine()?, locked(&prepared.told).parameters.clone());
+        let (engine, declared) = (self.engine()?, prepared.told.lock().parameters.clone());
         let (types, fields) = blocking(move || {
             let open = engine.plan(parameters::typed_nulls(statement.clone(), &declared), &scope);
             let inferred = open.ok().and_then(|open| open.plan.get_parameter_types().ok()).unwrap_or_default();
@@ -195,17 +192,17 @@ impl Connection {
             Ok((types, values::fields(&shown(plan.schema().as_arrow()), &Format::UnifiedText)?))
         })
         .await?;
-        *locked(&prepared.told) = Told { parameters: types, columns: Some(fields) };
+        *prepared.told.lock() = Told { parameters: types, columns: Some(fields) };
         Ok(())
     }
 
     /// Starts a bound statement. `will_tell` says that the client is about to hear its columns.
     pub async fn start(self: &Arc<Self>, portal: &Portal<Arc<Prepared>>, will_tell: bool) -> Result<QueryResponse> {
         let prepared = &portal.statement.statement;
-        let types = locked(&prepared.told).parameters.clone();
+        let types = prepared.told.lock().parameters.clone();
         let statement = parameters::bind(prepared.statement.clone(), &types, portal)?;
         let response = self.query(statement, &portal.result_column_format).await?;
-        let (columns, mut told) = (response.row_schema.to_vec(), locked(&prepared.told));
+        let (columns, mut told) = (response.row_schema.to_vec(), prepared.told.lock());
         let differ =
             |told: &Vec<FieldInfo>| told.iter().map(FieldInfo::datatype).ne(columns.iter().map(FieldInfo::datatype));
         if !will_tell && told.columns.as_ref().is_some_and(differ) {
@@ -251,9 +248,7 @@ impl Connection {
             None => None,
         };
         let left = self.left.clone();
-        Arc::new(move || {
-            left.is_cancelled() || request.iter().any(|request| locked(request).try_recv() == Ok(Some(())))
-        })
+        Arc::new(move || left.is_cancelled() || request.iter().any(|request| request.lock().try_recv() == Ok(Some(()))))
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::Write;
 
 use chrono::{Offset, TimeZone};
 use chrono_tz::Tz;
+use lakewind_lake::postgres_text;
 use lakewind_lake::time::MICROS_PER_DAY;
 use lakewind_lake::{SourceTime, text};
 
@@ -46,21 +47,8 @@ pub(super) fn read_numeric(bytes: &[u8]) -> Option<String> {
 pub(super) fn write_date(days: i64, out: &mut Vec<u8>, rest: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     text::date(days, out);
-    let is_early = out[start] == b'-' || out[start..].starts_with(b"0000");
-    if is_early {
-        let iso = out.split_off(start);
-        let (year, month_and_day) = iso.split_at(iso.len() - "-01-01".len());
-        let year =
-            year.iter().filter(|digit| digit.is_ascii_digit()).fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
-        text::padded::<4>(year + 1, out);
-        out.extend(month_and_day);
-    } else if out[start] == b'+' {
-        out.remove(start);
-    }
     rest(out);
-    if is_early {
-        out.extend(b" BC");
-    }
+    postgres_text::respell_year(start, out);
 }
 
 pub(super) fn write_time(micros: i64, out: &mut Vec<u8>) {

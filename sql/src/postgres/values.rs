@@ -10,6 +10,7 @@ use chrono_tz::Tz;
 use datafusion_postgres::pgwire::api::portal::Format;
 use datafusion_postgres::pgwire::api::results::{FieldFormat, FieldInfo};
 use datafusion_postgres::pgwire::messages::data::DataRow;
+use lakewind_lake::postgres_text;
 use lakewind_lake::text::{self, ValueWriter};
 use lakewind_lake::types::{INFINITE_DATE, INFINITE_TIMESTAMP};
 use tokio_postgres::types::Type;
@@ -153,7 +154,7 @@ fn plain(values: &ArrayRef, zone: Tz) -> ValueWriter<'static> {
         DataType::Float64 => each::<Float64Type>(values, float),
         DataType::Binary => {
             let values = values.as_binary::<i32>().clone();
-            Box::new(move |row, out| show(format_args!("\\x{}", const_hex::encode(values.value(row))), out))
+            Box::new(move |row, out| postgres_text::bytea(values.value(row), out))
         }
         DataType::Date32 => each::<Date32Type>(values, |days, out| match days {
             INFINITE_DATE => show("infinity", out),
@@ -234,35 +235,6 @@ fn list(lists: &arrow::array::ListArray, element: &Type, is_binary: bool, zone: 
         }));
     }
     Ok(Box::new(move |row, out| {
-        out.push(b'{');
-        for item in range(row) {
-            if item > range(row).start {
-                out.push(b',');
-            }
-            if items.is_null(item) {
-                out.extend(b"NULL");
-            } else {
-                let start = out.len();
-                (items.write)(item, out);
-                quote_element(start, out);
-            }
-        }
-        out.push(b'}');
+        postgres_text::array(range(row).map(|item| (!items.is_null(item)).then_some(item)), &items.write, out)
     }))
-}
-
-/// Quotes what follows `start`, if it would not read back as one element.
-fn quote_element(start: usize, out: &mut Vec<u8>) {
-    let is_special = |byte: &u8| b"{},\"\\\x0b".contains(byte) || byte.is_ascii_whitespace();
-    if out.len() == start || out[start..].eq_ignore_ascii_case(b"null") || out[start..].iter().any(is_special) {
-        let element = out.split_off(start);
-        out.push(b'"');
-        for byte in element {
-            if matches!(byte, b'"' | b'\\') {
-                out.push(b'\\');
-            }
-            out.push(byte);
-        }
-        out.push(b'"');
-    }
 }

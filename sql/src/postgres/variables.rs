@@ -182,6 +182,7 @@ impl Variables {
             pin: text(PIN),
             allow_incomplete: self.get(ALLOW_INCOMPLETE) == Some("on"),
             or_next_load: self.get(OR_NEXT_LOAD) == Some("on"),
+            ..Settings::default()
         }
     }
 

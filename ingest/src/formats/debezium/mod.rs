@@ -1,6 +1,7 @@
 //! Debezium's change events. JSON and Avro differ only in how a message is taken apart.
 
 mod avro;
+mod avro_reader;
 mod avro_schema;
 mod connect;
 mod event;

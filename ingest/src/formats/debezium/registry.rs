@@ -1,10 +1,11 @@
 //! A Confluent-compatible schema registry. This is the only I/O that decoding needs.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lakewind_lake::{Error, Result};
+use parking_lot::Mutex;
 use reqwest::blocking::Client;
 use reqwest::{StatusCode, Url};
 use serde::Deserialize;
@@ -58,7 +59,7 @@ impl Registry {
 
     /// An outage is an error, never a fault of the message.
     pub fn schema(&self, id: &[u8]) -> Result<Fetched> {
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.known.lock();
         if let Some(schema) = known.get(id) {
             return Ok(Ok(schema.clone()));
         }
