@@ -42,13 +42,15 @@ impl Context {
         let mut program = vec![arguments().swap_remove(0)];
         program.extend(cli.lake.iter().flat_map(|lake| ["--lake".into(), lake.clone()]));
         program.extend(cli.config.iter().flat_map(|path| ["-c".into(), path.display().to_string()]));
+        let is_typed = |option: &str| arguments().iter().any(|word| word.split('=').next() == Some(option));
+        // An option goes before a variable.
         let server = cli
             .server
             .as_deref()
-            .filter(|url| !url.is_empty())
+            .filter(|url| !url.is_empty() && (cli.lake.is_none() || is_typed("--server")))
             .map(|url| Remote::new(url, cli.token.clone()))
             .transpose()?;
-        if server.is_none() && arguments().iter().any(|word| word.split('=').next() == Some("--token")) {
+        if server.is_none() && is_typed("--token") {
             return Err(Error::Usage("--token needs --server: a command on the lake itself sees everything".into()));
         }
         Ok(Self {

@@ -36,7 +36,12 @@ pub(crate) fn parse_one(sql: &str) -> Result<Statement> {
 /// Refuses all but queries, wherever in the statement it is.
 pub(crate) fn check_read_only(statement: &Statement) -> Result<()> {
     statement.visit(&mut ReadOnly).break_value().map_or(Ok(()), |what| {
-        Err(Refusal::usage(state::READ_ONLY, format!("SQL here is read-only, and {what} is not a query")))
+        let advice = if what == "COPY" {
+            "\n  through the PostgreSQL port, use COPY ... TO STDOUT or psql's \\copy"
+        } else {
+            ""
+        };
+        Err(Refusal::usage(state::READ_ONLY, format!("SQL here is read-only, and {what} is not a query{advice}")))
     })
 }
 

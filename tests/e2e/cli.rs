@@ -218,3 +218,11 @@ fn odd_input_is_refused_or_understood() {
     let refusal = sandbox.fails(2, "status");
     assert!(refusal.contains("needs quotes") && !refusal.contains("1234567890"), "{refusal}");
 }
+
+#[test]
+fn a_lake_that_is_typed_goes_before_a_server_from_the_environment() {
+    let mut sandbox = Sandbox::with(&[put(1, 1, 1, "a")]);
+    sandbox.env.push(("LAKEWIND_SERVER".into(), "http://127.0.0.1:1".into()));
+    sandbox.fails(1, "snapshot shop.orders");
+    assert_eq!(sandbox.csv("--lake lakewind-data snapshot shop.orders"), "id,v 1,a");
+}

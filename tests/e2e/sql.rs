@@ -310,6 +310,7 @@ fn psql_lists_describes_and_queries() {
         psql(r"\dt").lines().map(|line| line.rsplit_once('|').unwrap().0).collect::<Vec<_>>(),
         ["shop|kinds|table", "shop|orders|table"]
     );
+    assert_eq!(psql("select named_struct('id', 1, 'v', 'a, b')"), "{\"id\":1,\"v\":\"a, b\"}\n");
     assert!(psql(r"\dv").starts_with("shop|loud|view"));
     let columns = psql(r"\d shop.kinds");
     assert!(columns.contains("total|numeric(38,10)|") && columns.contains("tags|text[]|"), "{columns}");
@@ -341,10 +342,13 @@ fn psql_copies_rows_out_and_nothing_in() {
     );
     assert_eq!(psql(&format!("copy {awkward} to stdout")), "\\N\t\tx\"y,\t\\\\.\tl\\n\\t\t1.5\n");
     let at = "set lakewind.as_of = '2026-03-01T00:00:01Z'";
-    assert_eq!(psql(&format!("{at}; copy shop.orders to stdout (format csv, delimiter ';')")), "1;a\n");
+    assert_eq!(
+        psql(&format!("{at}; copy shop.orders to stdout (format csv, delimiter ';', encoding 'UTF8')")),
+        "1;a\n"
+    );
     assert_eq!(psql(&format!("{at}; copy shop.orders (id) to stdout")), "1\n");
     for (refused, cause) in [
-        ("copy shop.orders to 'out.csv'", "read-only"),
+        ("copy shop.orders to 'out.csv'", "TO STDOUT"),
         ("copy shop.orders to stdout (quote '!')", "has no QUOTE"),
         ("copy (select 1 / (id - id) from shop.orders) to stdout", "zero"),
     ] {

@@ -94,6 +94,7 @@ impl CopyOut {
                 {
                     delimiter = Some(*mark as u8)
                 }
+                CopyOption::Encoding(name) if name.replace('-', "").eq_ignore_ascii_case("utf8") => {}
                 CopyOption::Null(text) => null = Some(text.clone()),
                 other => return Err(unsupported(other)),
             }

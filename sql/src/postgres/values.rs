@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, RecordBatch};
 use arrow::datatypes::*;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono_tz::Tz;
 use datafusion_postgres::pgwire::api::portal::Format;
 use datafusion_postgres::pgwire::api::results::{FieldFormat, FieldInfo};
@@ -99,10 +98,11 @@ impl Column {
             (Some((kind, ..)), _) => plain(&cast_exactly(values, &kind)?, zone),
             (None, Some((_, name, _))) => list(values.as_list(), &name, is_binary, zone)?,
             (None, None) => {
-                let formatter = ArrayFormatter::try_new(values, &FormatOptions::new())?;
-                let texts = (0..values.len()).map(|row| formatter.value(row).try_to_string());
-                let texts: Vec<String> = texts.collect::<Result<_, _>>()?;
-                Box::new(move |row: usize, out: &mut Vec<u8>| out.extend(texts[row].as_bytes()))
+                let (write, nulls) = (text::plain(values)?, values.logical_nulls());
+                let mut texts = vec![Vec::new(); values.len()];
+                let present = (0..values.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
+                present.for_each(|row| write(row, &mut texts[row]));
+                Box::new(move |row: usize, out: &mut Vec<u8>| out.extend(&texts[row]))
             }
         };
         Ok(Self { nulls: values.logical_nulls(), write })
