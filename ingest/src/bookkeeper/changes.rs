@@ -132,7 +132,9 @@ impl Bookkeeper {
     /// Notes that a table comes by this way.
     fn note_route(&mut self, place: Place, stamp: &Stamp, destination: &mut Destination) {
         if destination.partition.replace(place.partition()) == Some(place.partition()) {
-        } else if let Some(file) = &mut self.file {
+            return;
+        }
+        if let Some(file) = &mut self.file {
             file.tables.insert(destination.name.clone());
         } else if let Some(table) = self.progress.tables.get_mut(&destination.name) {
             let PartitionProgress { topic, partition, .. } = &self.progress.partitions[place.partition()];

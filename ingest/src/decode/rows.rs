@@ -200,6 +200,7 @@ pub struct Rows {
     /// How many the chunk has.
     messages: usize,
     origin: Option<usize>,
+    last_group: Option<usize>,
     scratch: Vec<u8>,
 }
 
@@ -232,6 +233,15 @@ impl Rows {
     /// Says whose the message is, in case it fails, and gives that table's group.
     #[inline]
     pub fn blame(&mut self, layout: &Arc<Layout>) -> Option<usize> {
+        if let Some(last) = self.last_group.filter(|&last| Arc::ptr_eq(&self.groups[last].layout, layout)) {
+            self.origin = Some(last);
+            return self.origin;
+        }
+        self.find_group(layout)
+    }
+
+    #[inline(never)]
+    fn find_group(&mut self, layout: &Arc<Layout>) -> Option<usize> {
         let new_group = || {
             let columns = layout.columns.iter().map(|(_, wire)| ColumnBuilder::new(wire.clone())).collect();
             self.groups.push(GroupBuilder {
@@ -247,6 +257,7 @@ impl Rows {
         };
         self.origin = (!layout.is_left_out)
             .then(|| *self.by_layout.entry(Arc::as_ptr(layout) as usize).or_insert_with(new_group));
+        self.last_group = self.origin;
         self.origin
     }
 

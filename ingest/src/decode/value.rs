@@ -266,16 +266,23 @@ impl<'a> Value<'a> {
         Ok(self.positive()?.map(|millis| SourceTime(millis.saturating_mul(1000))))
     }
 
-    /// The numbers in a text, such as a binlog file's name or a list of positions.
+    /// The first number from `at` on in a text, such as a binlog file's name or a list of positions. `at` moves past it.
+    #[inline(always)]
+    pub fn next_number(self, at: &mut usize) -> Option<i64> {
+        let (Self::Text(text) | Self::Quoted(text)) = self else { return None };
+        loop {
+            let start = *at + text[*at..].iter().position(u8::is_ascii_digit)?;
+            *at = scan(text, start, ends_digits);
+            if let Some(number) = super::number::integer(&text[start..*at]) {
+                return Some(number);
+            }
+        }
+    }
+
     #[inline]
     pub fn numbers(self) -> impl Iterator<Item = i64> {
-        let (text, mut end) = (if let Self::Text(text) | Self::Quoted(text) = self { text } else { b"" }, 0);
-        std::iter::from_fn(move || {
-            let start = end + text[end..].iter().position(u8::is_ascii_digit)?;
-            end = scan(text, start, ends_digits);
-            Some(super::number::integer(&text[start..end]))
-        })
-        .flatten()
+        let mut at = 0;
+        std::iter::from_fn(move || self.next_number(&mut at))
     }
 
     /// A position that may not fit 64 bits, as two words.

@@ -11,10 +11,13 @@ use lakewind_lake::{Error, Lake, Result, SourceTime, TableName};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::bookkeeper::OpenFile;
-use crate::chunk::{CHUNK_BYTES, MAX_MESSAGE_BYTES};
+use crate::chunk::MAX_MESSAGE_BYTES;
 use crate::offsets::Input;
 use crate::pipeline::Pipeline;
 use crate::{Chunk, Settings};
+
+/// More than a chunk from Kafka, since nobody waits for the first rows, and each chunk has a cost of its own.
+const READ_BYTES: usize = 4 << 20;
 
 /// Files that are read together vouch for each other's tables.
 pub struct FileIngest {
@@ -108,12 +111,12 @@ impl FileIngest {
         let mut total = 0;
         loop {
             let carried = lines.len();
-            lines.reserve(CHUNK_BYTES);
-            let read = file.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut lines)?;
+            lines.reserve(READ_BYTES);
+            let read = file.by_ref().take(READ_BYTES as u64).read_to_end(&mut lines)?;
             hash.update(&lines[carried..]);
             total += read as u64;
             on_bytes_read(total);
-            if read < CHUNK_BYTES {
+            if read < READ_BYTES {
                 break;
             }
             if let Some(newline) = memchr::memrchr(b'\n', &lines[carried..]) {

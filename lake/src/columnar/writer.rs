@@ -43,7 +43,8 @@ pub fn start_file<W: Write + Send>(sink: W, encoder: &GroupEncoder) -> Result<Se
 /// A whole file of one row group.
 pub fn encode_file(schema: SchemaRef, batches: &[RecordBatch]) -> Result<Bytes> {
     let encoder = GroupEncoder::new(schema, Purpose::Fresh);
-    let mut file = start_file(Vec::new(), &encoder)?;
+    let mut file =
+        start_file(Vec::with_capacity(batches.iter().map(super::decoded_bytes).sum::<usize>() / 2), &encoder)?;
     encoder.encode(batches)?.append_to(&mut file)?;
     Ok(file.into_inner()?.into())
 }

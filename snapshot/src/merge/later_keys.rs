@@ -34,6 +34,7 @@ impl Known {
         // Each step is a short loop of its own, in which the waits for memory overlap.
         let hashes: Vec<_> = (0..keys.len()).map(|row| self.hasher.hash_one(keys.bytes(row))).collect();
         let starts: Vec<_> = hashes.iter().map(|hash| self.others.get(hash).copied()).collect();
+        // Only brings the keys into the cache.
         std::hint::black_box(
             starts.iter().fold(0, |seen, start| seen | self.bytes.get(start.unwrap_or(0)).unwrap_or(&0)),
         );

@@ -91,9 +91,9 @@ impl SourcePlan {
                 stamp.transaction = transaction.of(values).integer().map(|number| number as u32);
                 // The rows of a COPY share their LSN.
                 stamp.ties = op == Op::Insert;
-                let mut lsns = sequence.of(values).numbers();
+                let (lsns, mut at) = (sequence.of(values), 0);
                 // With no commit before it, a change's own LSN orders it among all others.
-                (stamp.position, stamp.timing) = match (lsns.next(), lsns.next()) {
+                (stamp.position, stamp.timing) = match (lsns.next_number(&mut at), lsns.next_number(&mut at)) {
                     (Some(commit), Some(own)) => (Some([commit, own]), Timing::Commit),
                     (own, _) => (count(lsn)?.or(own).map(|own| [own, own]), Timing::CommitUnordered),
                 };
