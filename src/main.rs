@@ -21,7 +21,7 @@ use clap::{CommandFactory, Parser};
 use lakewind_lake::{Error, Result};
 use tracing_subscriber::EnvFilter;
 
-use cli::{Cli, Command};
+use cli::{Cli, Command, Role};
 use context::Context;
 
 #[global_allocator]
@@ -73,8 +73,12 @@ fn run(cli: Cli) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    keep_freed_memory();
     let cli = Cli::parse();
+    // A server that compacts in bursts should shrink between them.
+    match &cli.command {
+        Command::Serve(args) if args.roles.contains(&Role::Maintain) => {}
+        _ => keep_freed_memory(),
+    }
     let filter = EnvFilter::try_from_env("LAKEWIND_LOG").unwrap_or_else(|_| EnvFilter::new("warn,lakewind=info"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     match std::env::var("LAKEWIND_LOG_FORMAT").as_deref() {
