@@ -100,6 +100,17 @@ pub fn plain(array: &ArrayRef) -> Result<ValueWriter<'_>> {
     })
 }
 
+/// Each row as `write` spells it, unless it is null.
+pub fn each_spelled(array: &ArrayRef, write: &ValueWriter) -> Vec<Option<String>> {
+    let nulls = array.logical_nulls();
+    let text = |row| {
+        let mut value = Vec::new();
+        write(row, &mut value);
+        String::from_utf8_lossy(&value).into_owned()
+    };
+    (0..array.len()).map(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| text(row))).collect()
+}
+
 /// Writes any value as JSON. Decimals are strings, since most parsers would round a bare number.
 pub fn json(array: &ArrayRef) -> Result<ValueWriter<'_>> {
     let write = plain(array)?;

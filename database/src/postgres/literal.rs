@@ -81,11 +81,5 @@ pub fn lines(rows: &RecordBatch) -> Result<Vec<u8>> {
 }
 
 pub fn texts(array: &ArrayRef) -> Result<Vec<Option<String>>> {
-    let write = writer(array)?;
-    let text = |row| {
-        let mut value = Vec::new();
-        write(row, &mut value);
-        String::from_utf8_lossy(&value).into_owned()
-    };
-    Ok((0..array.len()).map(|row| array.is_valid(row).then(|| text(row))).collect())
+    Ok(text::each_spelled(array, &writer(array)?))
 }

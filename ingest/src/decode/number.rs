@@ -62,8 +62,11 @@ pub fn float<F: std::str::FromStr>(text: &[u8]) -> Option<F> {
 pub fn short_decimal(text: &[u8]) -> Option<f64> {
     const POWERS: [f64; 15] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
     let (sign, text) = text.strip_prefix(b"-").map_or((1.0, text), |digits| (-1.0, digits));
+    if !(2..=POWERS.len()).contains(&text.len()) {
+        return None;
+    }
     let (mut digits, mut scale) = (0, None);
-    for (index, &byte) in Some(text).filter(|text| (2..=15).contains(&text.len()))?.iter().enumerate() {
+    for (index, &byte) in text.iter().enumerate() {
         match byte {
             b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
             b'.' if scale.replace(text.len() - 1 - index).is_none() => {}

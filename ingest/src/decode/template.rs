@@ -251,7 +251,8 @@ impl<P: Plan> Templates<P> {
             known.read(message, values, spared(&known.plan))
         };
         match self.recent.iter().position(fits) {
-            Some(rank) => (1..=rank).for_each(|place| self.recent.swap(0, place)),
+            Some(0) => {}
+            Some(rank) => self.recent[..=rank].rotate_right(1),
             None => {
                 self.refit(message, context, &spared)?;
                 if !self.known[self.recent[0]].stencil.read(message, values) {

@@ -76,15 +76,7 @@ fn sortable(column: &ArrayRef) -> Result<ArrayRef> {
     Ok(match column.data_type() {
         kind if kind.is_temporal() || kind.is_integer() => cast(column, &DataType::Int64)?,
         DataType::Decimal128(..) | DataType::Utf8 => column.clone(),
-        _ => {
-            let write = text::plain(column)?;
-            let spelled = |row| {
-                let mut text = Vec::new();
-                write(row, &mut text);
-                String::from_utf8_lossy(&text).into_owned()
-            };
-            Arc::new((0..column.len()).map(|row| column.is_valid(row).then(|| spelled(row))).collect::<StringArray>())
-        }
+        _ => Arc::new(StringArray::from(text::each_spelled(column, &text::plain(column)?))),
     })
 }
 

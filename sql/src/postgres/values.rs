@@ -98,11 +98,10 @@ impl Column {
             (Some((kind, ..)), _) => plain(&cast_exactly(values, &kind)?, zone),
             (None, Some((_, name, _))) => list(values.as_list(), &name, is_binary, zone)?,
             (None, None) => {
-                let (write, nulls) = (text::plain(values)?, values.logical_nulls());
-                let mut texts = vec![Vec::new(); values.len()];
-                let present = (0..values.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
-                present.for_each(|row| write(row, &mut texts[row]));
-                Box::new(move |row: usize, out: &mut Vec<u8>| out.extend(&texts[row]))
+                let texts = text::each_spelled(values, &text::plain(values)?);
+                Box::new(move |row: usize, out: &mut Vec<u8>| {
+                    out.extend(texts[row].as_deref().unwrap_or_default().bytes())
+                })
             }
         };
         Ok(Self { nulls: values.logical_nulls(), write })
